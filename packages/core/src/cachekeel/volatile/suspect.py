@@ -1,8 +1,10 @@
-"""What the detector reports."""
+"""What the detector reports, and what it considers on the way."""
 
 from typing import NamedTuple
 
 ENVIRONMENT_KINDS = frozenset({"path", "host", "pid", "address"})
+
+Span = tuple[int, int]
 
 
 class Suspect(NamedTuple):
@@ -11,3 +13,22 @@ class Suspect(NamedTuple):
     kind: str
     start: int
     end: int
+
+
+class Reading(NamedTuple):
+    """One way to read a date or a time; what the text leaves out is None."""
+
+    year: int | None = None
+    month: int | None = None
+    day: int | None = None
+    seconds: float | None = None  # since midnight
+
+
+class Candidate(NamedTuple):
+    """A value recognised by shape and not yet judged. `form` tells its judge which shape."""
+
+    kind: str
+    start: int
+    end: int
+    form: str
+    readings: tuple[Reading, ...] = ()
