@@ -14,7 +14,7 @@ _LETTERS_ONLY = bytes(byte if 97 <= byte <= 122 else 32 for byte in range(256))
 # Every digit is folded to 0, because `re` finds a literal ten times faster than a class.
 # "?" stands for any character beyond ASCII, such as 年 or the é of février.
 _NUMBER = rb"""(?x) 0 (?<!00)
-    (?! (?<=\n0) 0?[.)]\ [a-z*](?!.{0,12}0000) | (?<=step\ 0) 0?:\ [a-z*] )  # not a list item
+    (?! (?<=\n0) 0*[.)]\ [a-z*](?!.{0,12}0000) | (?<=step\ 0) 0*:\ [a-z*] )  # not a list item
     (?: ( (?<![a-z?_]0) 0{0,2}+ (?![0a-z_]|[-:/.]0|\.\ 0|.{0,3}\?) )         # small and alone
     | 0* )"""
 

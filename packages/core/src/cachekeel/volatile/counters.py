@@ -9,7 +9,8 @@ from cachekeel.volatile.suspect import Candidate, Span
 _ROUNDS = words("turn iteration attempt retry round step loop cycle message request call tick")
 _GAUGES = words("""
     remaining remain left used usage elapsed spent consumed count counter uptime balance unread
-    pending far ago depth turns iterations attempts retries made sent exchanged completed active
+    pending far ago depth messages turns iterations attempts retries made sent exchanged
+    completed active
 """)
 TELLING_WORDS = _ROUNDS | _GAUGES
 
@@ -30,7 +31,7 @@ _STANDS_ALONE = pattern(rf"({_OUT_OF})?(\ ?(?:$|[\]|,;<}}\"'(]|[.)]\W*$))?")
 _ORDINAL = pattern(rf"(?:st|nd|rd|th)\ {_ROUND}")
 _THIS_IS = pattern(r"\b(?:this\ is|you\ are\ on)\ (?:your|the|the\ user's)\ $")
 _STATE_AFTER = pattern(
-    rf"""[k%]?(?:{_OUT_OF})?\ ?(?:(?!to\b|is\b|be\b|the\b|and\b|or\b)[a-z%]+\ ){{0,3}}?
+    rf"""[k%]?(?:{_OUT_OF})?\ ?(?:(?!to\b|is\b|be\b|the\b|and\b|or\b)[a-z%]+\ ){{0,4}}?
     (?:(?:remaining|remain|left|used|elapsed|spent|consumed)
        (?=\W*$|\ ?[^\w\ -]|\ (?:in|on|for|of|out|this|today|so|before|until|since|and)\b)
       |so\ far|unread|pending\ [a-z]+s\b|active\ (?:users|sessions))"""

@@ -7,7 +7,7 @@ from cachekeel.volatile.generated import is_placeholder, random_length, words_at
 from cachekeel.volatile.lazy import pattern, words
 from cachekeel.volatile.suspect import Candidate, Span
 
-TELLING_WORDS = words("pid ppid process getpid processid")
+TELLING_WORDS = words("pid ppid process getpid processid host hostname pod node worker replica")
 
 # Each pattern for the whole window starts with a literal, which `re` finds quickly.
 _UNIX_PATH = pattern(r"/(?<![\w/<.:-]/)[\w.@+~-]{1,255}(?:/[\w.@+~=-]{1,255}){1,40}(?<!\.)")

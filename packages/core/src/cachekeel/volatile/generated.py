@@ -49,4 +49,5 @@ def _looks_random(part: str) -> bool:
         return not part.isalpha()
     # Names such as Base64Encoder have a few long runs of one class; random strings have many.
     runs = len(_RUN().findall(part))
-    return runs >= 4 and len(part) / runs < 3.6
+    has_one_case = part.islower() or part.isupper()  # so only its digits can start a run
+    return runs >= 4 and len(part) / runs < (6 if has_one_case else 3.6)

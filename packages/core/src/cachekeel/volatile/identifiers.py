@@ -24,6 +24,8 @@ _STANDING_PREFIX = pattern(
     r"(?i)(?:price|prod|plan|asst|vs|org|proj|acct|file|pmpt|[sprw]k|gh[pos]|xox[bp]|sha\d*|ami)[_-]"
 )
 _WORD = pattern(r"(?<![^_-])[a-z]{4,}(?![^_-])")
+_TOKEN_HINT = pattern(r"(?i)token|bearer|nonce|srf|cookie|sig|sid|sessid|otp|secret")
+_HEAD_OF_TOKEN = pattern(r"(?a)(?<=[\ =\"'])[\w-]++(?:[.+/][\w-]*+)+\Z")
 _REST_OF_TOKEN = pattern(r"(?a)(?:[.+/%~][\w+/%~-]{1,512}){0,8}={0,2}")
 _LABEL_HINT = pattern(
     r"(?i)id|session|request|trace|conversation|thread|run|seed|nonce|ticket|order"
@@ -43,7 +45,8 @@ _LOOSELY_NAMED_ID = pattern(
     rf"(?:{_SUBJECTS}s?|\b(?:id|uuid|guid|ulid|ref|reference|traceparent|cursor|sessions)){_LINK}"
 )
 _NAMED_TOKEN = pattern(
-    rf"(?:token|bearer|nonce|[cx]srf|cookie|signature|\bsig|\bsid|sessid|jsessionid|\botp){_LINK}"
+    r"(?:token|bearer|nonce|[cx]srf|cookie|signature|\bsig|\bsid|sessid|\botp|session\ secret)"
+    + _LINK
 )
 _STANDING = pattern(
     phrases(r"""
@@ -65,7 +68,7 @@ def find(text: str, window: Span, numbers: list[Span]) -> Iterator[Candidate]:
     for start, end in words_at(text, numbers, shortest=4):
         if end - start >= 36 and (uuids := list(_UUID().finditer(text, start, end))):
             yield from (Candidate("uuid", *match.span(), "uuid") for match in uuids)
-        elif candidate := _opaque(text, start, end):
+        elif candidate := _token(text, start, end) or _opaque(text, start, end):
             yield candidate
 
 
@@ -85,19 +88,30 @@ def is_volatile(text: str, candidate: Candidate, now: float) -> bool:
     return not context.is_illustration()
 
 
+def _token(text: str, start: int, end: int) -> Candidate | None:
+    """A labelled token. Base64 holds `+` and `/`, so it may reach past the word on both sides."""
+    if not _TOKEN_HINT().search(text, max(0, start - 48), start):
+        return None
+    head = _HEAD_OF_TOKEN().search(text, max(0, start - 32), start)
+    rest = _REST_OF_TOKEN().match(text, end)
+    start, end = head.start() if head else start, rest.end() if rest else end
+    if random_length(text[start:end]) >= 8 and _NAMED_TOKEN().search(
+        Context(text, start, end).before
+    ):
+        return Candidate("token", start, end, "named")
+    return None
+
+
 def _opaque(text: str, start: int, end: int) -> Candidate | None:
     word = text[start:end]
+    if end - start >= 26 and _SELF_EVIDENT().fullmatch(word):
+        return Candidate("id", start, end, "evident")
     random = random_length(word) if end - start >= 6 else 0
     if not random and not _LABEL_HINT().search(text, max(0, start - 24), start + 4):
         return None
     before = Context(text, start, end).before
-    if (random >= 8 or (random and len(word) >= 16)) and _NAMED_TOKEN().search(before):
-        rest = _REST_OF_TOKEN().match(text, end)
-        return Candidate("token", start, rest.end() if rest else end, "named")
     if _NAMED_ID().search(before):
         return Candidate("id", start, end, "named")
-    if _SELF_EVIDENT().fullmatch(word):
-        return Candidate("id", start, end, "evident")
     is_long_number = len(word) >= 12 and word.isdigit()
     if not _STANDING_PREFIX().match(word) and len(_WORD().findall(word)) < 3:
         if (random or is_long_number) and _LOOSELY_NAMED_ID().search(before):

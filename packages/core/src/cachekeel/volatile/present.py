@@ -1,6 +1,5 @@
 """Judges whether a date or a time stands for the present."""
 
-# ruff: noqa: RUF001
 from datetime import date
 
 from cachekeel.volatile.context import Context
@@ -27,7 +26,8 @@ _PRESENT_ABROAD = phrases(r"""
 """)
 _PRESENT = pattern(
     rf"""(?: \b(?:current|today'?s?|present|local|system|server|utc)\ ?(?:[\w'-]+\ ){{0,2}}?
-        {_UNIT}\b (?:(?:\ and\ |\ &\ |/|\ ){_UNIT})? (?:\ (?:in|for|at)\ [^\d,.:;]{{2,30}}?(?:\ is|:))?
+        {_UNIT}\b (?:(?:\ and\ |\ &\ |/|\ ){_UNIT})?
+        (?:\ (?:in|for|at)\ [^\d,.:;]{{2,30}}?(?:\ is|:))?
     | \b(?:today|yesterday|tomorrow)(?:'s\ date)?\b(?!\ at)
     | (?:^\W*|[^\w\ ]\ ?|\b(?:is|it's|right|of|utc|{_UNIT})\ )(?:now|currently)\b(?!\ (?:at|on|in))
     | \bit(?:'s|\ is)(?=\ (?!at|on|in|of)) | \bthe\ (?:date|time)(?:\ and\ time)?\ is
@@ -40,22 +40,23 @@ _STAMP = pattern(
     + phrases("""
         generated, rendered, received, sent, arrived, fetched, retrieved, requested, started,
         refreshed, synced, captured, logged, seen, login, as of, timestamp, ts, epoch, unix,
-        datetime, clock, iat, exp, [cm]time, (?:created|updated|modified|expires)(?: at)?(?=[^\\w\\s]),
+        datetime, clock, iat, exp, [cm]time,
+        (?:created|updated|modified|expires)(?: at)?(?=[^\\w\\s]),
         (?<!\\w\\s)(?:date|time|datum|uhrzeit|fecha|hora|heure)
     """)
     + rf"|\b(?:request|message|session|unix|epoch|event)\ (?:start\ )?{_UNIT}\b) {_LINK}"
 )
 _HISTORY = pattern(
     phrases(r"""
-        found(?:ed|ing), establish\w+, incorporated, born, birth\w*, died, signed(?!\sin), launch\w*,
-        releas\w+, publish\w+, introduced, announced, adopted, ratified, acquired, shipped, opened,
-        effect(?:ive)?, deprecat\w+, sunset, retire[ds], discontinued, cut-?off, cut off, cutover,
-        deadline, due, since, until, before, after, prior to, between, through, older than, incident,
-        outage, breach, post-?mortem, migrat\w+, histor\w+, anniversary, occurred, happened, began,
-        ended, ends?, begins?, starts, closes?, closed, opens?, expires on, valid, landed, went live,
-        took place, scheduled, maintenance, holidays?, epoch (?:is|starts), overflows?, genesis,
-        first, original\w*, legacy, froze\w*, revised, was, were, gegründet, seit, fondée?, depuis,
-        fundad[ao], desde
+        found(?:ed|ing), establish\w+, incorporated, born, birth\w*, died, signed(?!\sin),
+        launch\w*, releas\w+, publish\w+, introduced, announced, adopted, ratified, acquired,
+        shipped, opened, effect(?:ive)?, deprecat\w+, sunset, retire[ds], discontinued, cut-?off,
+        cut off, cutover, deadline, due, since, until, before, after, prior to, between, through,
+        older than, incident, outage, breach, post-?mortem, migrat\w+, histor\w+, anniversary,
+        occurred, happened, began, ended, ends?, begins?, starts, closes?, closed, opens?,
+        expires on, valid, landed, went live, took place, scheduled, maintenance, holidays?,
+        epoch (?:is|starts), overflows?, genesis, first, original\w*, legacy, froze\w*, revised,
+        was, were, gegründet, seit, fondée?, depuis, fundad[ao], desde
     """)
 )
 _VERSION = pattern(
