@@ -1,0 +1,1 @@
+"""A file per wire format: body to blocks, reply to bytes."""
