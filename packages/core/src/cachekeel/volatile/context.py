@@ -1,5 +1,7 @@
 """The words round a value, and what they say about any kind of value."""
 
+import re
+
 from cachekeel.volatile.lazy import pattern, phrases
 
 _BEFORE, _AFTER, _SECTION = 120, 60, 800
@@ -7,6 +9,7 @@ _BEFORE, _AFTER, _SECTION = 120, 60, 800
 _WORD_JOINT = pattern(r"_ | (?<=[a-z])(?=[A-Z][a-zDP]) | \\[nt] | [ \t]{2,}")
 _SENTENCE_END = pattern(r"[.!?](?<!\b\w\.)(?<!\bex\.)(?<!\beg\.)(?<!\bej\.)\ +(?=[A-Z]) | 。")
 _OPEN_LABEL = pattern(r"(?:[:=>\uff1a\[]|\bis)[\s*]*$ | ^\#")
+_UP_TO_LAST_NUMBER = pattern(r".*(?<!q)[0-9](?![^()]*\))")
 _LETTER = pattern(r"[^\W\d]")
 _EXAMPLE = pattern(
     phrases(r"""
@@ -19,7 +22,7 @@ _EXAMPLE = pattern(
 )
 _EXAMPLE_AFTER = pattern(
     r"""^[^\w.]{0,4}(?:(?:is|as|are)\ )?(?:(?:just|only)\ )?(?:(?:an?|the|for)\ )?
-    (?:example|placeholder|sample|dummy)(?![\w.@]\w)"""
+    (?:example|placeholder|sample|dummy)s?\b(?![.@]\w)"""
 )
 _EXAMPLE_HEADING = pattern(
     r"""(?m)<(?:\w+_)?example[^>\n]{0,40}>
@@ -29,8 +32,8 @@ _EXAMPLE_HEADING = pattern(
 )
 _FIXED = pattern(
     phrases("""
-        always, fixed, constant, static, permanent, hard-?coded, pinned, namespace, well-known,
-        reserved, sentinel, never changes?, defaults? to
+        is always, always (?:use|send|pass|set|be), fixed, constant, static, permanent, hard-?coded,
+        pinned, namespace, well-known, reserved, sentinel, never changes?, defaults? to
     """)
 )
 _CONDITION = pattern(
@@ -50,6 +53,11 @@ class Context:
         self.before = _as_words(_SENTENCE_END().split(_lead_in(text, start))[-1])
         rest = text[end : end + _AFTER].partition("\n")[0]
         self.after = _as_words(_SENTENCE_END().split(rest, maxsplit=1)[0])
+
+    def is_labelled(self, label: re.Pattern[str]) -> bool:
+        """A label belongs to the first number after it, so the search starts at the last one."""
+        earlier = _UP_TO_LAST_NUMBER().match(self.before)
+        return bool(label.search(self.before, earlier.end() if earlier else 0))
 
     def is_example(self) -> bool:
         return bool(_EXAMPLE().search(self.before) or _EXAMPLE_AFTER().match(self.after))

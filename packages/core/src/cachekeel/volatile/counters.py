@@ -6,11 +6,11 @@ from cachekeel.volatile.context import Context
 from cachekeel.volatile.lazy import pattern, phrases, words
 from cachekeel.volatile.suspect import Candidate, Span
 
-_ROUNDS = words("turn iteration attempt retry round step loop cycle message request call tick")
+_ROUNDS = words("turn iteration attempt retry round step loop cycle message request call question")
 _GAUGES = words("""
     remaining remain left used usage elapsed spent consumed count counter uptime balance unread
     pending far ago depth messages turns iterations attempts retries made sent exchanged
-    completed active
+    completed active taken lasted online queue currently progress
 """)
 TELLING_WORDS = _ROUNDS | _GAUGES
 
@@ -27,31 +27,36 @@ _ANNOUNCED_ROUND = pattern(
 )
 _HEADING_ROUND = pattern(rf"(?:^\W*|[^\w\ ]\ ?)(?:[a-z]+\ )??({_ROUND})([^\w,;.]{{1,5}})$")
 _PREPOSITION = pattern(rf"\b(?:on|at|in|to|by|of|from|after|before|see|per|each)\ {_ROUND}\W+$")
-_STANDS_ALONE = pattern(rf"({_OUT_OF})?(\ ?(?:$|[\]|,;<}}\"'(]|[.)]\W*$))?")
+_STANDS_ALONE = pattern(rf"({_OUT_OF})?(\ ?(?:$|[\]|,;<}}\"'(]|[.)]\W*$|(?:in|of)\ this\b))?")
 _ORDINAL = pattern(rf"(?:st|nd|rd|th)\ {_ROUND}")
 _THIS_IS = pattern(r"\b(?:this\ is|you\ are\ on)\ (?:your|the|the\ user's)\ $")
 _STATE_AFTER = pattern(
     rf"""[k%]?(?:{_OUT_OF})?\ ?(?:(?!to\b|is\b|be\b|the\b|and\b|or\b)[a-z%]+\ ){{0,4}}?
     (?:(?:remaining|remain|left|used|elapsed|spent|consumed)
        (?=\W*$|\ ?[^\w\ -]|\ (?:in|on|for|of|out|this|today|so|before|until|since|and)\b)
-      |so\ far|unread|pending\ [a-z]+s\b|active\ (?:users|sessions))"""
+      |so\ far|online\b(?!\ [a-z]+s\b)|in\ (?:the\ )?queue|unread|pending\ [a-z]+s\b
+      |active\ (?:users|sessions))"""
 )
 _STATE_LABEL = pattern(
     phrases("""
-        remaining, left, used, usage, elapsed, spent, consumed, count, counter, uptime, balance,
-        unread, pending, so far, queue depth, completed, active (?:users|sessions)
+        remaining, left, used, usage, elapsed, spent, consumed, counter, uptime, balance, unread,
+        pending, so far, queue (?:depth|length|position), completed, taken, made, progress,
+        active (?:users|sessions), in (?:history|context|queue|this (?:session|conversation)),
+        (?:message|turn|token|request|call|step|loop|iteration|attempt|visit|error|current) count
     """)
-    + r"(?:\ [a-z]+){0,3}?(?:\ is\ |[\"'*]{0,2}\ ?[:=>][\"'*\ ]{0,4})[$€£~]?$"
+    + r"(?:\ [a-z]+){0,3}?(?:\ is\ |[\"'*]{0,2}\ ?[:=>\u2013\u2014][\"'*\ ]{0,4})[$€£~]?$"
 )
 _STATE_VERB = pattern(
-    r"\b(?:have|has|'ve)\ (?:already\ )?(?:used|spent|consumed|made|sent|exchanged|completed)\ \$?$"
+    r"""(?:(?:\bhave|\bhas|'ve)\ (?:already\ )?
+        (?:used|spent|consumed|made|sent|exchanged|completed|taken|lasted)
+    |\bthere\ are\ currently|\b(?:user|you)\ currently\ ha(?:s|ve))\ \$?$"""
 )
 _LAST_SEEN = pattern(r"\ ?(?:s|m|sec|min|seconds?|minutes?|hours?)\ ago")
 _RULE = pattern(
     phrases("""
-        max, maximum, min, minimum, limit, at most, at least, up to, than, below, under, above,
-        exceeds?, threshold, default, target, required?, recommended, should, must, keep, leave,
-        word count, character count, per, every
+        max, maximum, min, minimum, (?<!rate\\s)limit, at most, at least, up to, than, below,
+        under, above, exceeds?, threshold, default, target, required?, recommended, should, must,
+        keep, leave, per, every
     """)
     + r"[^,;|]{0,40}$"
 )
@@ -108,8 +113,9 @@ def _form(context: Context) -> str | None:
     has_total, is_alone = (ending[1] is not None, ending[2] is not None) if ending else (False,) * 2
     noun, is_assigned = heading[1], any(sign in heading[2] for sign in ":=>#")
     # "Step 2 of 3: ask for the order number" numbers an instruction.
-    if noun in ("step", "round", "call", "request", "message"):
-        is_live = is_alone and (has_total or (is_assigned and noun != "call"))
+    if noun in ("step", "round", "call", "request", "message", "question"):
+        is_placed = has_total or after.startswith((" in this", " of this"))
+        is_live = is_alone and (is_placed or (is_assigned and noun != "call"))
     else:
         is_live = has_total or is_assigned or is_alone
     return "live" if is_live else "heading"

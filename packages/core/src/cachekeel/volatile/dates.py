@@ -31,7 +31,7 @@ _PERIOD = pattern(
     rf"""(?<![A-Za-z]) ({_YEAR}) (?:[-/年](?:(1[0-2]|0?[1-9])月?|W[0-9]{{2}}|Q[1-4]))?
     (?![0-9A-Za-z])"""
 )
-_YEAR_HINT = pattern(r"(?i)year|quarter|\bq[1-4]|\bit(?:'s|\ is)|\bare\ in")
+_YEAR_HINT = pattern(r"(?i)year|week|quarter|\bq[1-4]|\bit(?:'s|\ is)|\bare\ in")
 
 
 def date_at(text: str, start: int, end: int) -> Candidate | None:

@@ -9,6 +9,8 @@ from cachekeel.volatile.suspect import Candidate, Span
 
 TELLING_WORDS = words("pid ppid process getpid processid host hostname pod node worker replica")
 
+_DOCKER_NAME_LENGTH = 12
+
 # Each pattern for the whole window starts with a literal, which `re` finds quickly.
 _UNIX_PATH = pattern(r"/(?<![\w/<.:-]/)[\w.@+~-]{1,255}(?:/[\w.@+~=-]{1,255}){1,40}(?<!\.)")
 _FILE_URL = pattern(r"///(?<=file:///)[\w./@+~=-]{1,1024}(?<!\.)")
@@ -28,7 +30,7 @@ _JAVA_OBJECT = pattern(r"@(?<=[\w;]@)[0-9a-f]{6,8}(?![\w@-]|\.\w)")
 _JAVA_CLASS = pattern(r"(?:\b[A-Z][\w$]*;?|\[[A-Z])\Z")
 _HEAP = pattern(r"0x(?:0000)?(?:7f|5[56]|ffff)[0-9a-f]{8,10}|0xc0[0-9a-f]{8}")
 _POINTER_LABEL = pattern(
-    r"(?:<[^<>]*\bat|\b(?:object|instance)(?:\ at)?|\bptr|\bpointer|<[\w:]+)\W{1,3}$"
+    r"(?:<.*\bat|\b(?:object|instance)(?:\ at)?|\bptr|\bpointer|<[\w:]+)\W{1,3}$"
 )
 _GENERATED_HOST = pattern(
     r"""[a-z][a-z0-9-]*-(?:[b-df-hj-np-tv-z0-9]{8,10}|[0-9a-f]{8,10})-[b-df-hj-np-tv-z0-9]{5}  # pod
@@ -40,7 +42,7 @@ _HOST_HINT = pattern(
 )
 _HOST_LABEL = pattern(
     r"""(?:\b(?:host|pod|container|node|machine|instance|worker|replica|server)(?:\ ?name|\ id)?
-    (?:\ is)?|\b(?:running|served|executing)\ (?:on|by)|\broot(?=@))[^\w,;.]{1,5}$"""
+    (?:\ is)?|\b(?:running|served|executing)\ (?:on|by)|\w(?=@$))[^\w,;.]{1,5}$"""
 )
 _NUMBERED_HOST = pattern(r"[A-Za-z][\w-]*-(?:[a-z]*[0-9]+|[a-z0-9]{5})")
 _IP_ADDRESS = pattern(r"(?<![\w.])[0-9]{1,3}(?:\.[0-9]{1,3}){3}(?![\w/]|\.[0-9])")
@@ -48,6 +50,8 @@ _IP_LABEL = pattern(
     r"\b(?:client|user|user's|remote|pod|source|caller)\ (?:ip|addr)[a-z\ ]*\W{1,4}$"
 )
 _DOMAIN = pattern(r"(?a)(?:\.[a-z][\w-]{0,62}){0,6}")
+_VERSION_TAIL = pattern(r"\.[0-9]")
+_SYSLOG_PID = pattern(r"(?<=[a-z]\[)[0-9]{3,7}\]:\ ")
 _PID_HINT = pattern(r"(?i)pid|process")
 _PID_LABEL = pattern(r"\b(?:p?pid|getpid|process(?:\ id)?)(?:\ is)?[^\w,;.]{1,6}$")
 _FOLLOWED_BY_NOUN = pattern(r"\ (?!on\b|in\b|as\b|and\b|at\b|with\b)[a-z]")
@@ -99,8 +103,12 @@ def _host(text: str, start: int, end: int) -> Candidate | None:
         and _HOST_LABEL().search(Context(text, start, end).before)
     ):
         return None
+    if _VERSION_TAIL().match(text, end):
+        return None
     domain = _DOMAIN().match(text, end)
     suffix = domain[0] if domain else ""
+    if text.endswith("@", 0, start) and not (is_generated or len(word) == _DOCKER_NAME_LENGTH):
+        return None  # a pinned version, as in checkout@b4ffde6
     # A numbered name in a public domain is a service that the prompt points to.
     is_own = is_generated or not suffix or suffix.endswith((".local", ".internal"))
     return Candidate("host", start, end + len(suffix), "generated" if is_own else "ordinary")
@@ -110,6 +118,8 @@ def _numeric(text: str, start: int, end: int) -> Candidate | None:
     if address := _IP_ADDRESS().match(text, start):
         is_callers = _IP_LABEL().search(Context(text, *address.span()).before)
         return Candidate("host", *address.span(), "generated" if is_callers else "ordinary")
+    if _SYSLOG_PID().match(text, start):
+        return Candidate("pid", start, end, "generated")
     if end - start > 7 or not _PID_HINT().search(text, max(0, start - 20), start):
         return None
     context = Context(text, start, end)

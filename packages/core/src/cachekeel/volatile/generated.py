@@ -11,7 +11,9 @@ _REST_OF_WORD = pattern(r"[A-Za-z0-9_-]*")
 _SEGMENT = pattern(r"[A-Za-z0-9]{6,}")
 _HEX = pattern(r"[0-9a-f]+|[0-9A-F]+")
 _RUN = pattern(r"[0-9]+|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_FILLER = pattern(r"(?i)xxxx|0000000|1234567|abcdef|abc123|deadbeef|example|your|redacted")
+_FILLER = pattern(
+    r"(?i)xxxx|0000000|1234567|\b1234(?:56?)?\b|abcdef|abc123|deadbeef|example|your|redacted"
+)
 
 
 def words_at(text: str, numbers: list[Span], shortest: int) -> Iterator[Span]:

@@ -24,11 +24,13 @@ _STANDING_PREFIX = pattern(
     r"(?i)(?:price|prod|plan|asst|vs|org|proj|acct|file|pmpt|[sprw]k|gh[pos]|xox[bp]|sha\d*|ami)[_-]"
 )
 _WORD = pattern(r"(?<![^_-])[a-z]{4,}(?![^_-])")
-_TOKEN_HINT = pattern(r"(?i)token|bearer|nonce|srf|cookie|sig|sid|sessid|otp|secret")
+_TOKEN_HINT = pattern(
+    r"(?i)token|bearer|nonce|srf|cookie|sig|sid|sessid|otp|secret|delimiter|boundary|canary"
+)
 _HEAD_OF_TOKEN = pattern(r"(?a)(?<=[\ =\"'])[\w-]++(?:[.+/][\w-]*+)+\Z")
 _REST_OF_TOKEN = pattern(r"(?a)(?:[.+/%~][\w+/%~-]{1,512}){0,8}={0,2}")
 _LABEL_HINT = pattern(
-    r"(?i)id|session|request|trace|conversation|thread|run|seed|nonce|ticket|order"
+    r"(?i)id|session|request|trace|conversation|thread|run|seed|nonce|ref|message|job|chat"
 )
 _LINK = r"(?:\ is|\ for\ this\ \w+(?:\ is)?)?[^\w,;]{1,8}(?:(?:value|object\ id|s)\W{1,3})?$"
 _SUBJECTS = phrases("""
@@ -38,15 +40,21 @@ _SUBJECTS = phrases("""
     idempotency, ray, sitzungs?, anfrage
 """)
 _NAMED_ID = pattern(
-    rf"""(?:{_SUBJECTS}[\ .-](?:id|uuid|guid|key|ref|reference)|\b(?:session|request|trace|span)id
+    rf"""(?:{_SUBJECTS}[\ .-](?:id|identifier|uuid|guid|key|ref|reference)
+    |(?:session|request|trace|span)id
     |\b(?:random\ seed|nonce)){_LINK}"""
 )
 _LOOSELY_NAMED_ID = pattern(
-    rf"(?:{_SUBJECTS}s?|\b(?:id|uuid|guid|ulid|ref|reference|traceparent|cursor|sessions)){_LINK}"
+    rf"""(?:{_SUBJECTS}(?:\ number)?|\b(?:id|identifier|\w{{1,3}}uid|ulid|nanoid|xid|ref|reference
+    |traceparent|cursor|sessions|runs|jobs)){_LINK}"""
+)
+_NUMBERED_EXCHANGE = pattern(
+    r"""\b(?:session|conversation|request|thread|run|trace|chat|job) (?:\ number)?
+    (?:\ ?[\#:=]\W{0,3}|\ )$"""
 )
 _NAMED_TOKEN = pattern(
-    r"(?:token|bearer|nonce|[cx]srf|cookie|signature|\bsig|\bsid|sessid|\botp|session\ secret)"
-    + _LINK
+    r"(?:token|bearer|nonce|[cx]srf|cookie|signature|\bsig|\bsid|sessid|\botp|session\ secret"
+    r"|delimiter|boundary|canary)" + _LINK
 )
 _STANDING = pattern(
     phrases(r"""
@@ -54,6 +62,9 @@ _STANDING = pattern(
         api key, public key, model, (?:app|application|project|product|sheet|folder|template) id
     """)
     + r"[^,;]{0,40}$"
+)
+_HISTORY = pattern(
+    phrases(r"post-?mortem, legacy, historical, deprecated, retired, formerly, in (?:19|20)\d\d")
 )
 
 
@@ -83,7 +94,7 @@ def is_volatile(text: str, candidate: Candidate, now: float) -> bool:
         return False
     if candidate.form == "prefixed" and _STANDING().search(context.before):
         return False
-    if candidate.form != "named" and context.is_called_fixed():
+    if context.is_called_fixed() or _HISTORY().search(context.before + context.after):
         return False
     return not context.is_illustration()
 
@@ -112,6 +123,8 @@ def _opaque(text: str, start: int, end: int) -> Candidate | None:
     before = Context(text, start, end).before
     if _NAMED_ID().search(before):
         return Candidate("id", start, end, "named")
+    if len(word) >= 5 and word.isdigit() and _is_serial(text, before, end):
+        return Candidate("id", start, end, "named")
     is_long_number = len(word) >= 12 and word.isdigit()
     if not _STANDING_PREFIX().match(word) and len(_WORD().findall(word)) < 3:
         if (random or is_long_number) and _LOOSELY_NAMED_ID().search(before):
@@ -127,11 +140,16 @@ def _opaque(text: str, start: int, end: int) -> Candidate | None:
     return None
 
 
+def _is_serial(text: str, before: str, end: int) -> bool:
+    is_quantity = before[-2:-1].isalpha() and text.startswith(" ", end)  # "run 25000 trials"
+    return not is_quantity and bool(_NUMBERED_EXCHANGE().search(before))
+
+
 def _is_blank_uuid(value: str) -> bool:
     import uuid  # slow to import, and most texts hold no UUID
 
     digits = uuid.UUID(value).hex
-    return len(set(digits)) < 7 or digits.startswith("12345678") or "0" * 11 in digits
+    return len(set(digits)) < 7 or digits.startswith("12345678") or digits.count("000") > 2
 
 
 def _has_jwt_header(token: str) -> bool:

@@ -33,10 +33,14 @@ _ISO_BASIC = pattern(
 )
 _EPOCH = pattern(r"(?<![\w+])(?<![0-9]\.)([12][0-9]{9})(?:\.[0-9]{1,9}|(?:[0-9]{3}){0,3})(?![0-9])")
 _CONSTRUCTOR = pattern(r"(?:[\w.]{1,20}\.)?\b(?:[Dd]ate(?:[Tt]ime)?\(|struct_time\(tm_year=)\Z")
-_ARGUMENTS = pattern(r"[0-9]{4}(?:,\ ?(?:tm_\w{3,4}=)?[0-9]{1,6}){2,6}(?![0-9])\)?")
+_ARGUMENTS = pattern(
+    r"[0-9]{4}(?:,\ ?(?:(?:tm_\w{3,4}=)?[0-9]{1,9}\b|time\.[A-Z][a-z]{2,8})){2,6}\)?"
+)
+_ARGUMENT = pattern(r"[0-9]+|(?<=time\.)[A-Za-z]+")
 _INTEGER = pattern(r"[0-9]+")
 _WEEKDAY_TODAY = pattern(
-    r"day(?:(?<=[Tt]oday)\ is|(?<=[Cc]urrent.day)(?:\ is|:)|\ of\ (?:the\ )?week(?:\ is|:))"
+    r"y(?:(?<=[Tt]oday)|(?<=[Cc]urrent.day)|(?<=[Ww]eekday)|(?<=[Dd]ay)\ of\ (?:the\ )?[Ww]eek)"
+    r"(?:\ is|:)"
     r"\ ((?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)\b(?![^.\n]{0,20}[0-9])"
 )
 
@@ -133,7 +137,10 @@ def _constructed(text: str, start: int) -> Candidate | None:
     name = arguments and _CONSTRUCTOR().search(text, max(0, start - 32), start)
     if not arguments or not name:
         return None
-    year, month, day, *time = map(int, _INTEGER().findall(arguments[0]))
+    year, month, day, *time = (
+        int(part) if part.isdigit() else MONTHS.get(part.lower(), 0)  # Go names the month
+        for part in _ARGUMENT().findall(arguments[0])
+    )
     seconds = sum(part * unit for part, unit in zip(time, (3600, 60, 1), strict=False))
     reading = Reading(year, month, day, seconds if time else None)
     if not year or not exists(reading):
