@@ -1,0 +1,104 @@
+"""What users are told about a call. Nothing here holds prompt text unless `excerpts=True`."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Api = Literal["anthropic", "openai-chat", "openai-responses", "converse", "gemini"]
+Severity = Literal["warning", "info"]
+Status = Literal["hit", "partial", "write", "miss", "unknown"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Finding(Record):
+    code: str
+    name: str
+    severity: Severity
+    message: str
+    help: str
+    path: str | None = None
+    offset: int | None = None
+    """UTF-8 bytes into the block's text, or into its JSON where it has no text."""
+    line: int | None = None
+    kind: str | None = None
+    variable: str | None = None
+    excerpt: str | None = None
+    tokens: int | None = None
+    """Tokens that missed the cache for this cause on this call."""
+    wasted_usd: float | None = None
+    saved_usd: float | None = None
+    """What repairing this drift saved on this call."""
+
+    @property
+    def place(self) -> str:
+        return ", ".join(filter(None, (self.path, self.line and f"line {self.line}")))
+
+    def __str__(self) -> str:
+        where = f"{self.place}: " if self.place else ""
+        # `!r` keeps a prompt's control characters out of terminals and logs.
+        quoted = f"\ntext: {self.excerpt!r}" if self.excerpt else ""
+        return f"{self.code} {self.name}  {where}{self.message}{quoted}\nhelp: {self.help}"
+
+
+class Usage(Record):
+    """Input tokens, in buckets that never overlap. None is a count that the provider left out."""
+
+    fresh: int | None
+    read: int | None
+    written: int | None
+    written_long: int = 0
+    """The part of `written` that was billed at the longer lifetime."""
+
+    @property
+    def total(self) -> int:
+        return (self.fresh or 0) + (self.read or 0) + (self.written or 0)
+
+    @property
+    def hit_rate(self) -> float | None:
+        return self.read / self.total if self.read is not None and self.total else None
+
+
+class Report(Record):
+    api: Api
+    model: str = ""
+    findings: tuple[Finding, ...] = ()
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    """What the input cost."""
+    saved_usd: float | None = None
+    """Against the same call without caching; negative while a write waits to be read."""
+    wasted_usd: float | None = None
+    """What the misses in `findings` cost."""
+    prefix_hash: str = ""
+    """A digest of the tools and the system prompt, as they were sent."""
+    frozen_count: int = 0
+    breakpoints: tuple[str, ...] = ()
+    """The path of each block that went out with a marker, ours or the user's."""
+
+    @property
+    def hit_rate(self) -> float | None:
+        return self.usage.hit_rate if self.usage else None
+
+    @property
+    def status(self) -> Status:
+        if self.usage is None or self.usage.read is None:
+            return "unknown"
+        if self.usage.read:
+            return "partial" if any(f.tokens for f in self.findings) else "hit"
+        lost = any(f.tokens for f in self.findings)
+        return "write" if self.usage.written and not lost else "miss"
+
+
+# Not a ValueError or a TypeError: LlamaIndex turns those into "Empty Response".
+class CacheError(Exception):
+    """Raised under `strict=True`, before a request with a warning is sent."""
+
+    def __init__(self, findings: tuple[Finding, ...]) -> None:
+        super().__init__(findings)
+        self.findings = findings
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.findings))
