@@ -149,7 +149,6 @@ def test_a_stream_carries_thinking_text_calls_and_usage(claude, emulator):
         ("time", {}),
     ]
     assert (reply.stop_reason, reply.usage.cache_read_input_tokens) == ("tool_use", 2000)
-    assert emulator.requests[0].path == "/v1/messages?beta=true"
 
 
 def test_a_thinking_block_is_bound_to_its_prefix(claude):

@@ -6,7 +6,18 @@ from dataclasses import dataclass
 
 from cachekeel.testing.emulator.exchange import Call, Response
 from cachekeel.testing.emulator.fields import RefusalError
-from cachekeel.testing.emulator.wire import anthropic, chat, openai, responses
+from cachekeel.testing.emulator.wire import (
+    anthropic,
+    bedrock,
+    cached_contents,
+    chat,
+    converse,
+    gemini,
+    google,
+    invoke,
+    openai,
+    responses,
+)
 
 
 @dataclass(frozen=True)
@@ -23,12 +34,33 @@ def _not_found(call: Call) -> Response:
 
 _AZURE = r"(.*/deployments/(?P<deployment>[^/]+))?"
 _VERTEX = r"/models/(?P<model>[^/]+):(rawPredict|streamRawPredict)"
+_BEDROCK = r"POST .*?/model/(?P<model>.+)"
+_GEMINI = r".*/models/(?P<model>[^/:]+)"
+_CACHES = r".*?/(?P<parent>projects/.+/)?cachedContents"
 
 _ROUTES = (
     Route(r"POST .*/messages", "anthropic", anthropic.serve, anthropic.error),
     Route(rf"POST .*{_VERTEX}", "anthropic", anthropic.serve, anthropic.error),
     Route(rf"POST {_AZURE}.*/chat/completions", "openai-chat", chat.serve, openai.error),
     Route(rf"POST {_AZURE}.*/responses", "openai-responses", responses.serve, openai.error),
+    Route(rf"{_BEDROCK}/converse(?P<stream>-stream)?", "converse", converse.serve, bedrock.error),
+    Route(
+        rf"{_BEDROCK}/invoke(?P<stream>-with-response-stream)?",
+        "anthropic",
+        invoke.serve,
+        bedrock.error,
+    ),
+    Route(
+        rf"POST {_GEMINI}:(generateContent|(?P<stream>streamGenerateContent))",
+        "gemini",
+        gemini.serve,
+        google.error,
+    ),
+    Route(rf"GET {_GEMINI}", "gemini", gemini.describe_model, google.error),
+    Route(rf"POST {_CACHES}", "gemini", cached_contents.create, google.error),
+    Route(rf"GET {_CACHES}/[^/]+", "gemini", cached_contents.get, google.error),
+    Route(rf"PATCH {_CACHES}/[^/]+", "gemini", cached_contents.patch, google.error),
+    Route(rf"DELETE {_CACHES}/[^/]+", "gemini", cached_contents.delete, google.error),
 )
 _UNKNOWN = Route("", "unknown", _not_found, openai.error)
 

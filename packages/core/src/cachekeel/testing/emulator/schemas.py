@@ -4,6 +4,8 @@ import math
 from typing import Any
 from urllib.parse import unquote
 
+from pydantic.alias_generators import to_camel
+
 from cachekeel.testing.emulator.fields import Json, RefusalError
 
 _FORMATS = {
@@ -34,6 +36,8 @@ def minimal_instance(schema: Any) -> Any:
 def _instance(schema: Any, root: Json, open_refs: frozenset[str]) -> Any:
     if not isinstance(schema, dict):
         return None
+    # Gemini's SDK sends `any_of` and `min_items`.
+    schema = {to_camel(name) if "_" in name else name: value for name, value in schema.items()}
     if ref := schema.get("$ref"):
         if ref in open_refs:
             raise _EndlessError(ref)

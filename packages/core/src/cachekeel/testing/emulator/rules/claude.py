@@ -14,9 +14,10 @@ from cachekeel.testing.emulator.cache import Lifetime, Plan
 from cachekeel.testing.emulator.fields import Field
 from cachekeel.testing.emulator.models import Model
 
-MOST_MARKERS = 4
-LOOKBACK = 20
+_MOST_MARKERS = 4
+_LOOKBACK = 20
 _LIFETIMES = {"5m": Lifetime(5 * 60, "5m", 1.25), "1h": Lifetime(60 * 60, "1h", 2.0)}
+_BEFORE_4_5 = r"claude-(3|[a-z]+-4(-[01])?-\d{8})"
 
 
 def read_marker(field: Field, kind: str = "ephemeral") -> Marker | None:
@@ -34,7 +35,9 @@ def plan(
     merges_tool_runs: bool = False,
 ) -> Plan:
     _refuse_blank_text(blocks)
-    markers = checked_markers(blocks, request_marker)
+    if model.provider == "bedrock" and model.matches(_BEFORE_4_5):
+        refuse_ttls(model, blocks)
+    markers = _checked_markers(blocks, request_marker)
     has_images = any(block.kind in ("image", "image_url", "input_image") for block in blocks)
     settings = {**settings, "messages": [settings.get("messages"), has_images]}
     prefixes = prefixes_by_block(blocks, settings)
@@ -43,7 +46,7 @@ def plan(
         prefixes[i]
         for marked in markers
         for i in range(marked + 1)
-        if positions[marked] - positions[i] < LOOKBACK
+        if positions[marked] - positions[i] < _LOOKBACK
     ]
     minimum = model.minimum
     writes = [
@@ -52,18 +55,23 @@ def plan(
     return Plan(count_tokens(blocks), model.read_price, lookups, writes)
 
 
-def checked_markers(
-    blocks: Sequence[Block], request_marker: Marker | None = None
-) -> dict[int, Marker]:
+def refuse_ttls(model: Model, blocks: Sequence[Block]) -> None:
+    """Bedrock's models with one lifetime take no `ttl`, not even "5m"."""
+    for block in blocks:
+        if block.marker and block.marker.ttl:
+            block.marker.field["ttl"].refuse(f"is not supported on {model.name}")
+
+
+def _checked_markers(blocks: Sequence[Block], request_marker: Marker | None) -> dict[int, Marker]:
     """The markers by block, in order, with the request's own on the last block that takes one."""
     markers = {i: block.marker for i, block in enumerate(blocks) if block.marker}
     for i, marker in markers.items():
         if not blocks[i].markable:
             marker.field.refuse(f"cannot be set on this {blocks[i].kind} block")
     slots = [*markers.values(), *filter(None, [request_marker])]
-    if len(slots) > MOST_MARKERS:
+    if len(slots) > _MOST_MARKERS:
         slots[-1].field.refuse(
-            f"A maximum of {MOST_MARKERS} blocks with cache_control may be provided. "
+            f"A maximum of {_MOST_MARKERS} blocks with cache_control may be provided. "
             f"Found {len(slots)}."
         )
     markable = [i for i, block in enumerate(blocks) if block.markable]
