@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from cachekeel.contracts import contract_for
+from cachekeel.report import Api
 
 # The price of a cached token as a share of a plain one. The first match wins.
 _READ_PRICES = (
@@ -22,8 +22,8 @@ _USUAL_READ_PRICE = 0.1
 
 @dataclass(frozen=True)
 class Model:
-    provider: Any
-    api: Any
+    provider: str
+    api: Api
     name: str
 
     def matches(self, pattern: str) -> bool:

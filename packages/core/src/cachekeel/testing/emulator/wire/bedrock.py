@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import replace
 
+from cachekeel.report import Api
 from cachekeel.testing.emulator.cache import Usage
 from cachekeel.testing.emulator.exchange import Call, Response, json_response
 from cachekeel.testing.emulator.fields import Json, RefusalError
@@ -23,7 +24,7 @@ _EXCEPTIONS = {
 }
 
 
-def read_model(call: Call, api: str) -> Model:
+def read_model(call: Call, api: Api) -> Model:
     resource, _, name = call.route["model"].rpartition("/")
     is_opaque = resource.endswith(("application-inference-profile", "provisioned-model"))
     return Model("bedrock", api, _BEHIND_OPAQUE_ARNS if is_opaque else name)

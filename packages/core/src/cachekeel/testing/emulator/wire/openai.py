@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 
+from cachekeel.report import Api
 from cachekeel.testing.emulator.blocks import Block, Marker, Settings
 from cachekeel.testing.emulator.cache import Plan
 from cachekeel.testing.emulator.exchange import Call, Response, json_response
@@ -25,7 +26,7 @@ def error(refusal: RefusalError) -> Response:
     return json_response({"error": detail}, status=refusal.status)
 
 
-def read_model(call: Call, api: str) -> Model:
+def read_model(call: Call, api: Api) -> Model:
     name = call.body["model"].text(call.route.get("deployment") or None)
     model = Model("openai", api, name)
     # A gateway names Claude `anthropic/claude-...`, and passes the request on to Anthropic.
