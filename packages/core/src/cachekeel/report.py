@@ -34,7 +34,7 @@ class Finding(Record):
 
     @property
     def place(self) -> str:
-        return ", ".join(filter(None, (self.path, self.line and f"line {self.line}")))
+        return ", ".join(filter(None, (self.path, f"line {self.line}" if self.line else None)))
 
     def __str__(self) -> str:
         where = f"{self.place}: " if self.place else ""
@@ -76,7 +76,7 @@ class Report(Record):
     """A digest of the tools and the system prompt, as they were sent."""
     frozen_count: int = 0
     breakpoints: tuple[str, ...] = ()
-    """The path of each block that went out with a marker, ours or the user's."""
+    """The path of each block that is a breakpoint: ours, the user's or the provider's own."""
 
     @property
     def hit_rate(self) -> float | None:

@@ -12,6 +12,7 @@ class Lifetime(NamedTuple):
     seconds: int
     name: str
     write: float
+    long: bool
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,6 +29,10 @@ class Contract:
     granularity: int
     storage_usd: float | None
     price_lists: tuple[str | None, ...]
+
+    @property
+    def takes_markers(self) -> bool:
+        return self.writable and self.marker is not None
 
     def lifetime(self, name: str | None) -> Lifetime:
         return self.lifetimes[-1] if name == self.lifetimes[-1].name else self.lifetimes[0]
@@ -53,7 +58,7 @@ def contract_for(provider: str | None, api: Api, model: str) -> Contract:
     name = family.scheme if family else "automatic"
     scheme = rules().schemes[name]
     lifetimes = [
-        Lifetime(life.seconds, life.name, life.write)
+        Lifetime(life.seconds, life.name, life.write, long=life is not scheme.lifetimes[0])
         for life in scheme.lifetimes
         if life.api in (None, api)
     ]

@@ -1,0 +1,129 @@
+"""The first byte at which a request leaves the one that it continues, and one cause."""
+
+from typing import Any
+
+from cachekeel.diagnose.lineage import Match, is_material
+from cachekeel.diagnose.text import TextChange
+from cachekeel.diagnose.wording import Variables, a_kind, excerpt, from_variable, variable_at
+from cachekeel.findings import finding, position
+from cachekeel.prompt import Block, Prompt
+from cachekeel.report import Finding
+
+_QUOTED_QUESTION = 12  # characters; a shorter question may be in the system prompt by chance
+_COMPACTION = 0.75  # of the history, at most, is left by a deliberate cut
+_SETTLED_TURNS = 3
+_RESPELLED = {
+    "order-changed": "the same items{source} came in another order.",
+    "formatting-changed": "the same content{source} came with other formatting.",
+}
+
+
+def drift(match: Match, prompt: Prompt, variables: Variables, excerpts: bool) -> Finding | None:
+    earlier = match.earlier
+    if earlier.model != prompt.model:
+        return _setting("model")
+    theirs, ours = _first_difference(earlier, prompt)
+    in_head = theirs < earlier.head or ours < prompt.head
+    changed = [
+        name
+        for name in earlier.settings | prompt.settings
+        if earlier.settings.get(name) != prompt.settings.get(name)
+    ]
+    if changed and not in_head:
+        return _setting(changed[0])
+    if theirs > match.earlier_reach and not in_head:
+        return None
+
+    # What one side lacks is compared as an empty text.
+    old = earlier.blocks[theirs].text if _in_section(earlier, theirs, in_head) else ""
+    new = prompt.blocks[ours].text if _in_section(prompt, ours, in_head) else ""
+    change = TextChange(old, new)
+    index = min(ours, len(prompt.blocks) - 1)
+    variable = variable_at(new, change.start, variables, old)
+    fields: dict[str, Any] = {
+        "path": prompt.path(index),
+        "variable": variable,
+        "excerpt": excerpt(new, change.start, change.end) if excerpts else None,
+        **position(new, change.start),
+    }
+    if theirs < earlier.tools or ours < prompt.tools:
+        name, message = _tools(earlier, prompt, change, fields)
+    elif in_head:
+        name, message = _system(prompt, change, fields)
+    else:
+        name, message = _messages(match, prompt, change, fields)
+    return finding(name, message, **fields)
+
+
+def _first_difference(earlier: Prompt, prompt: Prompt) -> tuple[int, int]:
+    pairs = enumerate(zip(earlier.blocks, prompt.blocks, strict=False))
+    shorter = min(len(earlier.blocks), len(prompt.blocks))
+    index = next((i for i, (old, new) in pairs if old.key != new.key), shorter)
+    return _whole(earlier.blocks, index, prompt.blocks), _whole(
+        prompt.blocks, index, earlier.blocks
+    )
+
+
+def _whole(blocks: list[Block], index: int, other: list[Block]) -> int:
+    """Where one side's text goes on in a further piece, the other's text is the one just ended."""
+    goes_on = index < len(other) and other[index].start
+    return index - 1 if goes_on and (index >= len(blocks) or not blocks[index].start) else index
+
+
+def _in_section(prompt: Prompt, index: int, in_head: bool) -> bool:
+    return index < (prompt.head if in_head else len(prompt.blocks))
+
+
+def _setting(name: str) -> Finding:
+    return finding("setting-changed", f"`{name}` changed.", path=name)
+
+
+def _tools(
+    earlier: Prompt, prompt: Prompt, change: TextChange, fields: dict[str, Any]
+) -> tuple[str, str]:
+    if earlier.tools != prompt.tools:
+        fields.update(offset=0, line=1, variable=None)
+        if not prompt.tools:
+            fields["path"] = prompt.paths[0] % 0
+        return "tools-changed", f"{earlier.tools} tools became {prompt.tools}."
+    old, new = ("".join(b.text for b in p.blocks[: p.tools]) for p in (earlier, prompt))
+    if len(old) == len(new) and TextChange(old, new).cause == "order-changed":
+        return _recognised("order-changed", change, fields)
+    if change.cause and change.likeness >= 0.5:
+        return _recognised(change.cause, change, fields)
+    return "tools-changed", "a tool was replaced or reworded."
+
+
+def _system(prompt: Prompt, change: TextChange, fields: dict[str, Any]) -> tuple[str, str]:
+    source = from_variable(fields["variable"])
+    question = prompt.blocks[-1].text
+    is_quoted = len(question) >= _QUOTED_QUESTION and len(prompt.blocks) > prompt.head
+    if is_quoted and question in change.new and question not in change.old:
+        return "boundary-drift", f"the question{source} is part of the system prompt."
+    if is_material(change):
+        return "boundary-drift", f"{change.changed:,} characters{source} were replaced."
+    return _recognised(change.cause or "content-changed", change, fields)
+
+
+def _messages(
+    match: Match, prompt: Prompt, change: TextChange, fields: dict[str, Any]
+) -> tuple[str, str]:
+    earlier = match.earlier
+    dropped = earlier.message_of(match.earlier_reach) - prompt.message_of(match.reach)
+    if dropped > 0:
+        before, after = (p.ends[-1] - p.tokens_to(p.head - 1) for p in (earlier, prompt))
+        if earlier.turns > _SETTLED_TURNS and after <= _COMPACTION * before:
+            fields["severity"] = "info"
+        fields.update(offset=0, line=1, variable=None)
+        return "history-trimmed", "older messages were dropped."
+    if change.cause in _RESPELLED or (change.cause and not prompt.turns_after(-1)):
+        return _recognised(change.cause, change, fields)
+    fields["kind"] = change.value and change.value.kind
+    return "history-edited", "a message that had been sent was rewritten."
+
+
+def _recognised(name: str, change: TextChange, fields: dict[str, Any]) -> tuple[str, str]:
+    if name in _RESPELLED:
+        return name, _RESPELLED[name].format(source=from_variable(fields["variable"]))
+    fields["kind"] = kind = change.value and change.value.kind
+    return name, f"{a_kind(kind, fields['variable'])} changed."

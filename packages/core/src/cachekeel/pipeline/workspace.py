@@ -1,0 +1,33 @@
+"""Everything that the calls of one stabilizer share."""
+
+from typing import Any
+
+from cachekeel.diagnose.archive import Archive
+from cachekeel.history import History
+from cachekeel.history.flights import Flights
+from cachekeel.history.redis import SharedStore
+from cachekeel.journal import Journal
+from cachekeel.lru import Lru
+from cachekeel.options import Options
+from cachekeel.pipeline.refusals import Refusals
+from cachekeel.reading import Reader
+
+
+class Workspace:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.reader = Reader(split=options.split, sort_properties=options.sort_properties)
+        self.history = History()
+        self.store = None if options.store is None else SharedStore(options.store, self.history)
+        self.flights = Flights()
+        self.archive = Archive()
+        self.refusals = Refusals()
+        self.journal = Journal(options.ignore)
+        # The model that answered for a deployment name, by scope and that name.
+        self.deployments: Lru[tuple[int, str], str] = Lru(1000)
+        self.resources: dict[str, Any] = {}  # what the seams hold at a provider; each has `close`
+
+    def close(self) -> None:
+        for resource in (*self.resources.values(), self.store):
+            if resource:
+                resource.close()

@@ -1,0 +1,107 @@
+"""Tool lists and output formats in canonical form, worked out once for each spelling."""
+
+import pickle
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_128_intdigest
+
+from cachekeel.contracts import Contract
+from cachekeel.lru import LOCK, WeighedLru
+from cachekeel.plain import Json, TooDeepError, plain, plain_parts, spell
+from cachekeel.prompt import Unit
+from cachekeel.reading.blocks import unit_of
+from cachekeel.reading.canonical import canonical_definition
+from cachekeel.wire.base import Wire
+
+MAX_DEFINITION_BYTES = 1 << 20
+_MEMORY = 8 << 20
+_BYTES_PER_JSON_BYTE = 10  # what JSON swells to as Python objects
+
+
+class Definition(NamedTuple):
+    value: Any  # never handed out: a caller's later edit would reach every later request
+    spelled: bytes  # empty where it is past the limits, and `value` is the caller's own
+    changed: bool
+
+
+class Toolset(NamedTuple):
+    unit: Unit
+    pickled: bytes | None  # of the canonical list; None where the caller's list is the one to send
+
+    def copy(self) -> tuple[Unit, list[Json] | None]:
+        return self.unit, None if self.pickled is None else pickle.loads(self.pickled)
+
+
+class Definitions:
+    def __init__(self, sort_properties: bool) -> None:
+        self._sort_properties = sort_properties
+        self._definitions: WeighedLru[int, Definition] = WeighedLru(
+            _MEMORY, lambda entry: 500 + _BYTES_PER_JSON_BYTE * len(entry.spelled)
+        )
+        self._toolsets: WeighedLru[int, Toolset] = WeighedLru(
+            _MEMORY, lambda entry: entry.unit.weight + len(entry.pickled or b"")
+        )
+
+    def tools(
+        self, tools: Any, key: int, wire: Wire, contract: Contract, reshape: bool
+    ) -> tuple[Unit, list[Json] | None]:
+        """The blocks of a tool list, and the list to send if it is not the caller's."""
+        if known := self._toolsets.get(key):
+            return known.copy()
+        ordered, oversized = self._ordered(tools, wire) if reshape else (tools, False)
+        try:
+            unit = unit_of(wire.tool_parts(ordered, contract))
+        except TooDeepError:
+            unit, oversized = unit_of(()), True
+        if oversized:
+            return unit._replace(oversized=True), plain_parts(ordered) if reshape else None
+        same = not reshape or spell(ordered) == spell(tools)
+        known = Toolset(unit, None if same else pickle.dumps(ordered))
+        with LOCK:
+            self._toolsets.put(key, known)
+        return known.copy()
+
+    def output(self, value: Any, wire: Wire) -> Definition:
+        found = self._definition(value, wire)
+        return found._replace(value=plain(found.value) if found.changed else value)
+
+    def _ordered(self, tools: Any, wire: Wire) -> tuple[list[Json], bool]:
+        """A user's marker ends a run: each run is sorted, and keeps the marker at its end."""
+        ordered: list[Json] = []
+        run: list[Definition] = []
+        oversized = False
+
+        def close_run() -> None:
+            run.sort(key=lambda entry: (wire.tool_name(entry.value), entry.spelled))
+            ordered.extend(map(attrgetter("value"), run))
+            run.clear()
+
+        for listed in tools:
+            tool, marker = wire.lift_marker(listed)
+            if tool is not None:
+                run.append(self._definition(tool, wire))
+                oversized = oversized or not run[-1].spelled
+            if marker is not None:
+                close_run()
+                wire.end_run(ordered, plain(marker))
+        close_run()
+        return ordered, oversized
+
+    def _definition(self, value: Any, wire: Wire) -> Definition:
+        try:
+            written = spell(value)
+            key = xxh3_128_intdigest(written, id(wire))
+            if known := self._definitions.get(key):
+                return known
+            if len(written) > MAX_DEFINITION_BYTES:
+                return Definition(value, b"", False)
+            form = canonical_definition(plain(value), wire.schema_keys, self._sort_properties)
+        except TooDeepError:
+            return Definition(value, b"", False)
+        form = wire.sort_within(form)
+        spelled = spell(form)
+        found = Definition(form, spelled, spelled != written)
+        with LOCK:
+            self._definitions.put(key, found)
+        return found

@@ -1,0 +1,69 @@
+"""Logic that waits is written once, as a generator of steps, and run by either driver here."""
+
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from time import sleep
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """For so many real seconds, or until `future` is done."""
+
+    seconds: float
+    future: Future[Any] | None = None
+
+    def __call__(self) -> None:
+        if self.future is None:
+            sleep(self.seconds)
+        else:
+            wait([self.future], self.seconds)
+
+
+# A step is called, and under `run_async` awaited; its outcome is sent back.
+Steps = Generator[Callable[[], Any], Any, T]
+
+
+def run(steps: Steps[T]) -> T:
+    resume: Callable[[Any], Any] = steps.send
+    outcome: Any = None
+    while True:
+        try:
+            step = resume(outcome)
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
+        finally:
+            outcome = None  # an error must not be kept alive by a frame of its own traceback
+        try:
+            resume, outcome = steps.send, step()
+        except BaseException as error:
+            resume, outcome = steps.throw, error
+
+
+async def run_async(steps: Steps[T]) -> T:
+    resume: Callable[[Any], Any] = steps.send
+    outcome: Any = None
+    while True:
+        try:
+            step = resume(outcome)
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
+        finally:
+            outcome = None
+        try:
+            pending = _wait_async(step) if isinstance(step, Wait) else step()
+            resume, outcome = steps.send, await pending
+        except BaseException as error:
+            resume, outcome = steps.throw, error
+
+
+async def _wait_async(step: Wait) -> None:
+    import asyncio  # slow to import, and already there if this runs
+
+    if step.future is None:
+        await asyncio.sleep(step.seconds)
+    else:  # unlike `wait_for`, this leaves the future to others who wait on it
+        await asyncio.wait([asyncio.wrap_future(step.future)], timeout=step.seconds)
