@@ -3,7 +3,13 @@
 import json
 import random
 
-_WORDS = ["account", "agree", "balance", "before", "billing", "cancel", "change", "check", "confirm", "customer", "delivery", "detail", "exchange", "explain", "gently", "invoice", "item", "limit", "manager", "never", "offer", "order", "parcel", "policy", "polite", "price", "question", "receipt", "refund", "reply", "return", "review", "rule", "shipping", "status", "store", "summary", "the", "ticket", "unless", "update", "verify", "voucher", "warranty", "when", "with", "within", "your"]
+_VOCABULARY = """
+account agree balance before billing cancel change check confirm customer delivery detail exchange
+explain gently invoice item limit manager never offer order parcel policy polite price question
+receipt refund reply return review rule shipping status store summary the ticket unless update
+verify voucher warranty when with within your
+"""
+_WORDS = _VOCABULARY.split()
 MARKERS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
 
 
