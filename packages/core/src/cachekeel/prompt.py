@@ -57,7 +57,7 @@ class Prompt:
     lineage: int = 0  # shared by the prompts of one chain, however they drift
     turns: int = 1  # requests in a row that only appended
     head_reused: bool = False
-    drifted: bool = False
+    variants: int = 0  # heads in a row that began like this one, and never came again
 
     def message_of(self, index: int) -> int:
         """The message that holds a block; -1 for the system prompt and -2 for the tools."""

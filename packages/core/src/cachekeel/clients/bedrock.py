@@ -80,12 +80,10 @@ def _exchanged(call: Call, request: Callable[[Json], Any], stream_key: str) -> S
 
 def _status(error: Any) -> Any:
     response = getattr(error, "response", None)
-    # Bedrock also answers 400 to some throttling and quota errors.
-    invalid = (
-        isinstance(response, dict)
-        and response.get("Error", {}).get("Code") == "ValidationException"
-    )
-    return 400 if invalid else None
+    # Bedrock also answers 400 to an exceeded quota, which no resend would cure.
+    if isinstance(response, dict) and "Quota" not in response.get("Error", {}).get("Code", ""):
+        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    return None
 
 
 def _event(event: Any) -> object:

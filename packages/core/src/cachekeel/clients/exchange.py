@@ -36,7 +36,8 @@ def exchange(
     except BaseException:
         if call.counts:  # answered and paid for, and then the SDK's own parser failed
             call.accepted()
-        call.release()
+        else:
+            call.failed()
         call.finish()
         raise
     call.accepted()

@@ -60,6 +60,10 @@ def wrap(original: Any, shared: Workspace, model: str | None) -> Any:
 
     client.post = post
     client.copy = client.with_options = copy
+    # Resources bind `post` when they are made, and the cloud clients make theirs at once.
+    for name, resource in list(vars(client).items()):
+        if getattr(resource, "_client", None) is client and "_post" in vars(resource):
+            setattr(client, name, type(resource)(client))
     # Every reply and stream event passes here as plain JSON. Without it, usage is unknown.
     if process := getattr(client, "_process_response_data", None):
         client._process_response_data = partial(_overheard, process)

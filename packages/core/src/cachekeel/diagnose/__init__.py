@@ -22,6 +22,7 @@ from cachekeel.report import Finding
 class Diagnosis:
     volatile: Sequence[Finding] = ()
     drift: Suspicion | None = None
+    drifted_from: Prompt | None = None
     repaired: Finding | None = None
     repaired_from: int = 0  # tokens that would have been read without the repair
     unsplit: Suspicion | None = None
@@ -42,13 +43,13 @@ def diagnose(
         result.extends = archive.ending_at(prompt.digests[known])
     earlier = result.extends
     prompt.turns = earlier.turns + 1 if earlier else 1
-    if earlier is None and (match := continued(prompt, known, archive)):
+    if earlier is None and (match := continued(prompt, known, archive, variables)):
         earlier = match.earlier
         if found := drift(match, prompt, variables, excerpts):
             # What had lapsed anyway was not lost to this change.
             lapsed = prompt.at - earlier.at > prompt.contract.lifetimes[-1].seconds
             result.drift = Suspicion(found, 0 if lapsed else prompt.tokens_to(match.reach))
-            prompt.drifted = True
+            result.drifted_from = earlier
 
     if earlier := earlier or archive.latest_with_head(prompt):
         prompt.lineage = earlier.lineage

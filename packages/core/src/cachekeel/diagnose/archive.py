@@ -41,8 +41,9 @@ class Archive:
                 put(clue, head)
         put(head, tail)
         put((head, prompt.spelling), tail)
-        if not continued and (opening := _opening(prompt, known + 1)):
-            put(opening, tail)
+        for index in () if continued else {known + 1, max(known + 1, prompt.head)}:
+            if opening := _opening(prompt, index):
+                put(opening, tail)
 
     def ending_at(self, digest: int) -> Prompt | None:
         return self._prompts.get(digest)

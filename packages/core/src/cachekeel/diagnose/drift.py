@@ -31,7 +31,7 @@ def drift(match: Match, prompt: Prompt, variables: Variables, excerpts: bool) ->
     ]
     if changed and not in_head:
         return _setting(changed[0])
-    if theirs > match.earlier_reach and not in_head:
+    if not in_head and (theirs > match.earlier_reach or _was_unsaved(earlier, theirs, prompt)):
         return None
 
     # What one side lacks is compared as an empty text.
@@ -70,6 +70,12 @@ def _whole(blocks: list[Block], index: int, other: list[Block]) -> int:
     return index - 1 if goes_on and (index >= len(blocks) or not blocks[index].start) else index
 
 
+def _was_unsaved(earlier: Prompt, index: int, prompt: Prompt) -> bool:
+    """A conversation's last words often carry a note or context that its history leaves out."""
+    is_last_turn = not earlier.turns_after(index - 1) and earlier.blocks[index].role != "tool"
+    return is_last_turn and prompt.turns_after(-1) > 0
+
+
 def _in_section(prompt: Prompt, index: int, in_head: bool) -> bool:
     return index < (prompt.head if in_head else len(prompt.blocks))
 
@@ -98,7 +104,7 @@ def _system(prompt: Prompt, change: TextChange, fields: dict[str, Any]) -> tuple
     source = from_variable(fields["variable"])
     question = prompt.blocks[-1].text
     is_quoted = len(question) >= _QUOTED_QUESTION and len(prompt.blocks) > prompt.head
-    if is_quoted and question in change.new and question not in change.old:
+    if is_quoted and not change.value and question in change.new and question not in change.old:
         return "boundary-drift", f"the question{source} is part of the system prompt."
     if is_material(change):
         return "boundary-drift", f"{change.changed:,} characters{source} were replaced."

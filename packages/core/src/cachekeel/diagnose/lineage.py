@@ -5,18 +5,25 @@ were meant to share a prefix. Anything less is another chain, a side call or a n
 """
 
 import re
+from itertools import pairwise
 from typing import NamedTuple
 
 from cachekeel.diagnose.archive import Archive, system_text
 from cachekeel.diagnose.text import TextChange
+from cachekeel.diagnose.wording import Variables, variable_at
 from cachekeel.prompt import Prompt
 
 _TAIL_BLOCKS = 3
 _SMALL_CHANGE = 300  # characters; more than this is material, not a value
 _TEMPLATE = 48  # characters that two renderings of one template share at their edges
 _PREAMBLE = 1000
+_VALUE = 40
+_SIBLINGS = 2
 _TELLING_TOKENS = 12  # shorter messages, such as "yes", recur in unrelated conversations
-_MATERIAL_LABEL = re.compile(r"(?i)context|passage|document|retriev|memor|source|excerpt|knowledge")
+_MATERIAL_LABEL = re.compile(
+    r"(?i)(context|passage|document|retrieved|memor|source|excerpt|knowledge|result)"
+    r"[^\n.]{0,60}(:|>|below|\n)"
+)
 
 
 class Match(NamedTuple):
@@ -25,7 +32,7 @@ class Match(NamedTuple):
     earlier_reach: int  # the same block in the earlier request
 
 
-def continued(prompt: Prompt, known: int, archive: Archive) -> Match | None:
+def continued(prompt: Prompt, known: int, archive: Archive, variables: Variables) -> Match | None:
     """The request that this one should have shared more with than it does."""
     new_head = known < prompt.head - 1 or (not prompt.head and known < 0)
     is_conversation = prompt.turns_after(-1) > 0
@@ -34,11 +41,11 @@ def continued(prompt: Prompt, known: int, archive: Archive) -> Match | None:
             match = _aligned(earlier, prompt)
             if match and match.reach <= known:
                 return None  # its own predecessor, and intact
-            if match and _same_conversation(match, prompt, is_conversation):
+            if match and _same_conversation(match, prompt, is_conversation, variables):
                 return match
     if new_head and prompt.head:
         for earlier in archive.resembling_head(prompt):
-            if _same_chain(earlier, prompt):
+            if _same_chain(earlier, prompt, variables, same_question=False):
                 return Match(earlier, prompt.head - 1, earlier.head - 1)
     elif not (is_conversation or prompt.held) and (latest := archive.latest_with_head(prompt)):
         return _same_template(latest, prompt, known + 1)
@@ -52,7 +59,7 @@ def is_material(change: TextChange) -> bool:
 def _aligned(earlier: Prompt, prompt: Prompt) -> Match | None:
     """Find the end of the earlier request among this one's messages."""
     keys = [block.key for block in prompt.blocks]
-    last = len(earlier.blocks) - 1
+    last = len(earlier.blocks) - 1 - _ends_in_note(earlier, prompt)
     for theirs in range(last, max(last - _TAIL_BLOCKS, earlier.head - 1), -1):
         key = earlier.blocks[theirs].key
         places = [i for i in range(prompt.head, len(keys)) if keys[i] == key]
@@ -70,6 +77,14 @@ def _aligned(earlier: Prompt, prompt: Prompt) -> Match | None:
     return None
 
 
+def _ends_in_note(earlier: Prompt, prompt: Prompt) -> bool:
+    """Whether the reply now follows the block before the earlier request's last."""
+    if len(earlier.blocks) - earlier.head < 2 or (before := earlier.blocks[-2]).role == "assistant":
+        return False
+    pairs = pairwise(prompt.blocks[prompt.head :])
+    return any(block.key == before.key and then.role == "assistant" for block, then in pairs)
+
+
 def _run(earlier: Prompt, theirs: int, prompt: Prompt, ours: int) -> int:
     length = 0
     while (
@@ -84,12 +99,14 @@ def _both_results(earlier: Prompt, theirs: int, prompt: Prompt, ours: int) -> bo
     return earlier.blocks[theirs + 1].role == prompt.blocks[ours + 1].role == "tool"
 
 
-def _same_conversation(match: Match, prompt: Prompt, is_conversation: bool) -> bool:
+def _same_conversation(
+    match: Match, prompt: Prompt, is_conversation: bool, variables: Variables
+) -> bool:
     earlier, reach, earlier_reach = match
     old = [block.key for block in earlier.blocks[earlier.head : earlier_reach + 1]]
     new = [block.key for block in prompt.blocks[prompt.head : reach + 1]]
     if not is_conversation:  # the same question: only a change of head or setting is drift
-        return old == new and _same_chain(earlier, prompt, same_question=True)
+        return old == new and _same_chain(earlier, prompt, variables, same_question=True)
     if not _heads_related(earlier, prompt):
         return False
     if old == new:
@@ -108,29 +125,33 @@ def _heads_related(earlier: Prompt, prompt: Prompt) -> bool:
     return change.likeness >= 0.5 or change.start + change.shared_end >= _TEMPLATE
 
 
-def _same_chain(earlier: Prompt, prompt: Prompt, *, same_question: bool = False) -> bool:
+def _same_chain(earlier: Prompt, prompt: Prompt, variables: Variables, same_question: bool) -> bool:
     old_tools = {block.key for block in earlier.blocks[: earlier.tools]}
     new_tools = {block.key for block in prompt.blocks[: prompt.tools]}
-    same_tools = old_tools == new_tools
+    akin = old_tools == new_tools or _tools_respelled(earlier, prompt)
     change = TextChange(system_text(earlier), system_text(prompt))
     if change.old == change.new:
-        if same_tools:
-            return True
-        return (
-            bool(old_tools & new_tools)
-            or _tools_respelled(earlier, prompt)
-            or (same_question and len(change.new) > _PREAMBLE)
-        )
-    if not (same_tools or _tools_respelled(earlier, prompt)):
+        is_telling = same_question and len(change.new) > _PREAMBLE
+        return akin or bool(old_tools & new_tools) or is_telling
+    if not akin:
         return False
+    if change.likeness >= 0.5 and change.cause:
+        return True
+    if (shared := change.start + change.shared_end) < _TEMPLATE:
+        return False
+    if variable_at(change.new, change.start, variables, change.old):
+        return True
     if change.likeness >= 0.5 and not is_material(change):
-        # Two short instructions that differ in a word are two chains.
-        return bool(change.cause) or len(change.new) > _SMALL_CHANGE
-    # Chains may share a preamble too, but then each one's head comes again.
-    labelled = _MATERIAL_LABEL.search(change.new, max(change.start - 120, 0), change.start)
-    if earlier.head_reused or change.start + change.shared_end < _TEMPLATE:
+        # A sentence of their own at the end is how sibling chains should be written.
+        is_value = change.end - change.start <= _VALUE and shared > _SMALL_CHANGE
+        if is_value or max(change.shared_end, len(change.new) - change.start) >= _PREAMBLE:
+            return True
+    # Siblings share a preamble too, but they are few and each one's head comes again.
+    if earlier.head_reused:
         return False
-    return bool(labelled) or (earlier.drifted and change.start + change.shared_end >= _PREAMBLE)
+    prompt.variants = max(prompt.variants, earlier.variants + 1)
+    labelled = _MATERIAL_LABEL.search(change.new, max(change.start - 120, 0), change.start)
+    return bool(labelled) or (prompt.variants > _SIBLINGS and shared >= _PREAMBLE)
 
 
 def _tools_respelled(earlier: Prompt, prompt: Prompt) -> bool:

@@ -58,7 +58,7 @@ def _too_short(prompt: Prompt, outlook: Outlook, scale: float) -> bool:
     shared = prompt.tokens_to(outlook.known if outlook.known >= 0 else prompt.head - 1) * scale
     whole = prompt.ends[-1] * scale
     if whole < minimum:
-        return outlook.known >= 0 or whole >= minimum / 4
+        return outlook.known >= 0 or shared >= minimum / 4
     return minimum / 4 <= shared < minimum and outlook.known >= 0
 
 
@@ -72,8 +72,9 @@ def costed(
         lost = reach - prompt.tokens_to(reachable)
         cost = f"About {lost:,} tokens {_where(found)}will miss the cache."
         return _amended(found, cost, tokens=lost) if lost > 0 else found
-    lost = round(reach * usage.total / prompt.ends[-1]) - usage.read
-    if lost <= max(prompt.contract.granularity, usage.read // 100):
+    lost = max(round(reach * usage.total / prompt.ends[-1]) - usage.read, 0)
+    noise = max(prompt.contract.granularity, _NOISE, usage.read // 100)
+    if lost <= noise and reach - prompt.tokens_to(reachable) > 4 * noise:
         note = "The provider had this form cached too."
         return _amended(found, note, severity="info", tokens=0)
     usd = rates.premium(lost, usage) if rates else None

@@ -21,6 +21,7 @@ _OPENING = 48  # characters that name a chain whose head keeps changing
 _NEWCOMER = 4  # a chain's first offers of a shape also teach what to expect of the next new chain
 _PRIOR_WEIGHT = 2.0
 _ESTIMATE_SLACK = 0.75  # token estimates can be this far off
+_GAPS = "gaps"  # a chain's tally of how soon its messages come back
 _64_BITS = (1 << 64) - 1
 
 Tallies = dict[str, Tally]
@@ -58,6 +59,7 @@ class Outlook:
     expired: int = -1  # a deeper one whose entry has lapsed
     arriving: int = -1  # a deeper one that a call in flight is writing
     live_tokens: int = 0
+    lateness: float = 0.0  # the share of this chain's messages that come back late
     candidates: list[Candidate] = field(default_factory=list)
     # What this call changed, for the shared store: digests, and shapes with their chains.
     touched: list[int] = field(default_factory=list)
@@ -93,6 +95,7 @@ class History:
             self._find_entries(prompt, outlook)
 
         newcomers, own = self.chains.get(prompt.scope, {}), self.chains.get(outlook.chain, {})
+        outlook.lateness = late = own[_GAPS].lateness if _GAPS in own else 0.0
         for index, shape in candidates(prompt, known, outlook.turns, outlook.replies).items():
             if index <= known or prompt.blocks[index].markable:
                 odds = shape.prior
@@ -100,6 +103,10 @@ class History:
                     odds = tally.odds(odds, _PRIOR_WEIGHT)
                 if tally := own.get(shape.name):
                     odds = tally.odds(odds, _PRIOR_WEIGHT)
+                if index > head and late:
+                    # The gaps that a message will meet are the chain's, whatever its shape.
+                    returns = odds.soon + odds.late
+                    odds = Odds(returns * (1 - late), returns * late)
                 outlook.candidates.append(Candidate(index, shape, odds))
         return outlook
 
@@ -117,9 +124,11 @@ class History:
         for index, (name, _, pace), _ in outlook.candidates:
             tally = own.get(name) or own.setdefault(name, Tally())
             if newcomer := tally.offers < _NEWCOMER:
-                (newcomers.get(name) or newcomers.setdefault(name, Tally())).offer(now, pace)
+                (newcomers.get(name) or newcomers.setdefault(name, Tally())).offer(
+                    now, pace, outlook.lateness
+                )
                 outlook.tallied.append((prompt.scope, name))
-            tally.offer(now, pace)
+            tally.offer(now, pace, outlook.lateness)
             outlook.tallied.append((outlook.chain, name))
             prefix = touched.get(index) or touched.setdefault(
                 index, self._touch(digests[index], now)
@@ -177,7 +186,12 @@ class History:
             # Several replies behind it mean that the calls between went to other workers.
             gap = (prompt.at - prefix.seen) / (max(outlook.replies, 1) if index > head else 1)
             if gap <= lifetimes[-1].seconds:
-                self._credit(prefix, prompt, outlook, gap <= lifetimes[0].seconds)
+                soon = gap <= lifetimes[0].seconds
+                self._credit(prefix, prompt, outlook, soon)
+                if index == outlook.known > head:
+                    tallies = self.tallies(outlook.chain)
+                    (tallies.get(_GAPS) or tallies.setdefault(_GAPS, Tally())).gap(prompt.at, soon)
+                    outlook.tallied.append((outlook.chain, _GAPS))
             prefix.fresh, prefix.offer, prefix.seen = False, None, prompt.at
             outlook.touched.append(prompt.digests[index])
             index -= 1

@@ -51,7 +51,7 @@ def candidates(prompt: Prompt, known: int, turns: int, replies: int) -> dict[int
             if known < index <= head and index not in found:
                 found[index] = Shape(place, _LIKELY)
     elif not replies:
-        behind = "opening" if known == head else "branch"
+        behind, tail = ("opening", _LIKELY) if known == head else ("branch", _UNLIKELY)
     elif known == head:
         behind = "replay"
     elif turns:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 _MEMORY = 1 - 1 / 24  # older outcomes fade, so the odds follow traffic that changes
 _PATIENCE = 120.0  # seconds over which an offer that has not come back turns into a loss
+_SLOW_PATIENCE = 1800.0  # the same, in a chain where everything comes back late
 
 
 class Odds(NamedTuple):
@@ -33,10 +34,11 @@ class Tally:
         self.soon = soon
         self.late = late
 
-    def offer(self, now: float, pace: float) -> None:
+    def offer(self, now: float, pace: float, lateness: float = 0.0) -> None:
         """`pace` is the share of pending offers that each new one gives up on."""
-        waited = now - self.at
-        left = self.pending * exp(-pace - (waited / _PATIENCE if waited > 0 else 0))
+        waited = now - self.at if now > self.at else 0.0
+        patience = _PATIENCE + lateness * _SLOW_PATIENCE
+        left = self.pending * exp(-(pace * _PATIENCE + waited) / patience)
         self.matured = self.matured * _MEMORY + self.pending - left
         self.soon *= _MEMORY
         self.late *= _MEMORY
@@ -52,6 +54,15 @@ class Tally:
             self.soon += 1
         else:
             self.late += 1
+
+    def gap(self, now: float, soon: bool) -> None:
+        """For a tally that only times the returns."""
+        self.soon, self.late = self.soon * _MEMORY + soon, self.late * _MEMORY + (not soon)
+        self.at = now
+
+    @property
+    def lateness(self) -> float:
+        return self.late / (self.soon + self.late + 1)
 
     def odds(self, prior: Odds, weight: float) -> Odds:
         """The observed rates, drawn towards `prior` as if that had been seen `weight` times."""

@@ -55,6 +55,11 @@ class Call:
     def finished(self) -> bool:
         return self._report is not None
 
+    @property
+    def drifted_from(self) -> Prompt | None:
+        """The earlier request against which drift was found."""
+        return self._decision.diagnosis.drifted_from if self._decision else None
+
     def prepare(self, *, in_flight: bool) -> Steps[None]:
         """`in_flight` is whether we will learn when the response begins."""
         shared, options = self._shared, self._shared.options
@@ -65,7 +70,7 @@ class Call:
                 if options.record is not None:
                     self._snapshot = recording.snapshot(self.draft.written)
             except Exception as error:
-                self._failed("using the store or the record", error)
+                self._stand_aside("using the store or the record", error)
             may_wait = in_flight and self.draft.allowed is Edits.ALL
             deadline = monotonic() + options.stagger
             while wait := self._decide(
@@ -101,7 +106,12 @@ class Call:
                     shared.history.remember(prompt, outlook, marks, reachable)
                     shared.archive.add(prompt, outlook.known, diagnosis.extends)
         except Exception as error:
-            self._failed("remembering the request", error)
+            self._stand_aside("remembering the request", error)
+        self.release()
+
+    def failed(self) -> None:
+        """No response came. The call is reported, but it was not billed, so it is not recorded."""
+        self._snapshot = None
         self.release()
 
     def release(self) -> None:
@@ -119,7 +129,7 @@ class Call:
             if isinstance(payload, dict) and (counts := self._endpoint.wire.counts(payload)):
                 self.counts.update((k, v) for k, v in counts.items() if v is not None)
         except Exception as error:
-            self._failed("reading usage", error)
+            self._stand_aside("reading usage", error)
 
     def estimate(self) -> Usage | None:
         """The usage that the provider's rules predict, for a request that is only replayed."""
@@ -130,7 +140,7 @@ class Call:
             try:
                 self._report = self._reported(usage)
             except Exception as error:
-                self._failed("reporting", error)
+                self._stand_aside("reporting", error)
                 self._report = Report(api=self.draft.wire.api, findings=tuple(self.draft.notes))
             run, prompt = self._run, self.draft.prompt
             listeners = (
@@ -152,7 +162,7 @@ class Call:
         try:
             self.draft.read(self._shared, self._endpoint)
         except Exception as error:
-            self._failed("reading the request", error)
+            self._stand_aside("reading the request", error)
         self.body = self.draft.canonical
         return self.draft.prompt
 
@@ -171,7 +181,7 @@ class Call:
             self.body = placement.body
             self._decision = Decision(prompt, outlook, placement, self._diagnosed(prompt, outlook))
         except Exception as error:
-            self._failed("placing breakpoints", error)
+            self._stand_aside("placing breakpoints", error)
         return None
 
     def _diagnosed(self, prompt: Prompt, outlook: Outlook) -> Diagnosis:
@@ -182,7 +192,7 @@ class Call:
                 prompt, outlook, self._shared.archive, variables, options.excerpts, could_split
             )
         except Exception as error:
-            self._failed("diagnosing", error)
+            self._stand_aside("diagnosing", error)
             return Diagnosis()
 
     def _warnings(self) -> tuple[Finding, ...]:
@@ -222,14 +232,15 @@ class Call:
                     path, self.draft.wire.api, prompt, self.edited, usage, self._snapshot
                 )
             except Exception as error:
-                self._failed("writing the record file", error)
+                self._stand_aside("writing the record file", error)
 
     def _unmuted(self, found: list[Finding]) -> tuple[Finding, ...]:
         ignore = self._shared.options.ignore
         return tuple([f for f in (*self.draft.notes, *found) if f.name not in ignore])
 
-    def _failed(self, step: str, error: Exception) -> None:
-        self.draft.notes.append(internal_error(step, error))
+    def _stand_aside(self, step: str, error: Exception) -> None:
+        if (note := internal_error(step, error)) not in self.draft.notes:
+            self.draft.notes.append(note)
 
 
 def _worth_waiting(prompt: Prompt, outlook: Outlook) -> bool:

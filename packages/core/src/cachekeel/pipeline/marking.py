@@ -49,6 +49,11 @@ def place(draft: Draft, prompt: Prompt, outlook: Outlook, history: History, ttl:
             draft.wire.take_over(body)
     elif contract.scheme.routing_key and prompt.head and not body.get("prompt_cache_key"):
         body = {**body, "prompt_cache_key": _routing_key(prompt)}
+    if outlook.live > outlook.live_long and any(
+        life.long and index > outlook.live for index, life in marks.items()
+    ):
+        # A short-lived hit before a long-lived write is billed again, which is no miss.
+        outlook.live, outlook.live_tokens = outlook.live_long, 0
     return Placement(body, marks, _reachable(prompt, outlook.live, marks, implicit, history))
 
 

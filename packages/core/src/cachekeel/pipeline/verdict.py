@@ -77,8 +77,6 @@ def estimated_usage(decision: Decision) -> Usage:
         read -= read % (contract.granularity or 1)
     missed = [i for i in marks if prompt.ends[i] > read and prompt.ends[i] >= contract.minimum]
     long_end = max((prompt.ends[i] for i in missed if marks[i].long), default=0)
-    if long_end:  # a short-lived hit before a long-lived write is billed again
-        read = min(read, prompt.tokens_to(decision.outlook.live_long))
     end = max((prompt.ends[i] for i in missed), default=read)
     return Usage(
         fresh=prompt.ends[-1] - end,

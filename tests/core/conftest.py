@@ -1,0 +1,8 @@
+import pytest
+
+from cachekeel import Stabilizer
+
+
+@pytest.fixture
+def keel(clock):
+    return Stabilizer(clock=clock)
