@@ -19,5 +19,8 @@ def prompt_cache(monkeypatch: pytest.MonkeyPatch) -> "Iterator[Gate]":
 
     with Gate() as gate:
         for name, value in gate.environment().items():
-            monkeypatch.setenv(name, value)
+            if value is None:
+                monkeypatch.delenv(name, raising=False)
+            else:
+                monkeypatch.setenv(name, value)
         yield gate

@@ -1,0 +1,6 @@
+"""`python -m cachekeel`."""
+
+from cachekeel.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="cachekeel")
