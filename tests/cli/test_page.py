@@ -1,0 +1,105 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+from html import unescape
+from pathlib import Path
+
+import pytest
+
+from cachekeel import Usage
+from cachekeel.cli.audit.timeline import Timeline
+from tests.cli.logs import EXAMPLE, NASTY, NASTY_SHOWN, RULES, clocked, lines, request
+
+OFFLINE = """--headless --disable-gpu --disable-quic --no-first-run --disable-sync
+    --disable-background-networking --disable-component-update"""
+
+
+@pytest.fixture
+def page(cli):
+    def written(*values, name="log.jsonl"):
+        Path(name).write_text(lines(*values))
+        assert cli("audit", name, "--html", "page.html").stderr == ""
+        return Path("page.html").read_text()
+
+    return written
+
+
+def test_the_page_opens_on_the_answer_then_the_calls_then_the_changed_bytes(page):
+    html = page(*(clocked(second, marked=True) for second in (7, 38))).partition("<body>")[2]
+    in_order = (
+        "<strong>~$0.015</strong>",
+        ">~$0.0069</strong>",
+        "Top fix, worth ~$0.0069",
+        "Line 2: 0 read, 2011 written, 0 fresh",
+        "14:40:<mark>07</mark>",
+        "14:40:<mark>38</mark>",
+    )
+    places = [html.index(text) for text in in_order]
+    assert places == sorted(places)
+
+
+def test_the_page_refers_to_nothing_outside_itself(page):
+    html = page(*[request()] * 200)
+    assert "default-src 'none'" in html
+    assert not re.search(r"https?:|\b(src|href)=|url\(|@import", html)
+
+
+def test_prompt_text_file_names_and_model_names_stay_text(page):
+    systems = (f"Current time: 2026-12-11 14:40:0{n} {NASTY}\n{RULES}" for n in (1, 2))
+    html = page(*(request(system=text, model=NASTY) for text in systems), name="<img>\u202e.jsonl")
+    assert "<img" not in html
+    assert html.replace("\n", "").isprintable()
+    assert unescape(html).count(NASTY_SHOWN) == 4  # the model, the suspect, was and now
+    assert r"<title>Cache audit of &lt;img&gt;\u202e.jsonl</title>" in html
+
+
+def test_only_its_owner_can_read_the_page_even_over_an_older_file(page):
+    Path("page.html").touch()
+    Path("page.html").chmod(0o644)
+    page(request())
+    assert Path("page.html").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [("log.jsonl", "is the log itself"), ("no/a.html", "does not exist"), (".", "Is a directory")],
+)
+def test_a_page_that_cannot_be_written_is_an_error_and_spares_the_log(cli, path, cause):
+    shutil.copy(EXAMPLE, "log.jsonl")
+    result = cli("audit", "log.jsonl", "--html", path)
+    assert result.exit_code == 2
+    assert cause in result.stderr
+    assert Path("log.jsonl").read_bytes() == EXAMPLE.read_bytes()
+
+
+def test_a_long_log_keeps_every_call_behind_a_short_overview(page):
+    html = page(*[request(marked=True)] * 400)
+    calls = json.loads(re.search(r'id="calls">(.*?)</script>', html)[1])
+    assert html.count("<i ") == 2 * 134
+    assert (len(calls), calls[0], calls[-1]) == (
+        400,
+        [1, 1, 0, 0, 2000, 0],
+        [400, 1, 0, 2000, 0, 0],
+    )
+
+
+def test_the_timeline_is_bounded_and_loses_no_token():
+    timeline, usage = Timeline(), Usage(read=5, written=3, fresh=1)
+    for line in range(1, 25_004):
+        timeline.add(line, usage, usage, warned=line == 4)
+    assert (len(timeline.bars), timeline.calls_per_bar) == (12_502, 2)
+    assert timeline.bars[1] == (3, 2, 1, (10, 6, 2), (10, 6, 2))
+    assert sum(bar.sent[0] for bar in timeline.bars) == 5 * 25_003
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_a_browser_draws_the_calls_behind_a_bar(page, tmp_path):
+    page(*[request(marked=True)] * 400)
+    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    profile, url = f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "page.html").as_uri()
+    command = ["chromium", *OFFLINE.split(), *as_root, profile, "--dump-dom", url]
+    shown = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
+    assert "<b>Calls 1 to 3 as sent, one by one</b>" in shown
+    assert 'title="Line 3: 2000 read, 0 written, 0 fresh"' in shown
