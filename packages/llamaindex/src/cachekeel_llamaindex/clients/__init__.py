@@ -1,0 +1,1 @@
+"""Hands an LLM a stabilized copy of its SDK client."""

@@ -1,0 +1,1 @@
+"""Makes retrieved context repeat byte for byte."""

@@ -1,0 +1,1 @@
+"""Takes each report to the response and the traces of the call that made it."""
