@@ -47,11 +47,11 @@ def scored(texts):
     return [NodeWithScore(node=TextNode(text=t), score=1 / (n + 1)) for n, t in enumerate(texts)]
 
 
-def messages(question="Hello?", rules=RULES):
-    return [ChatMessage(role="system", content=rules), ChatMessage(content=question)]
+def messages(question="Hello?", rules=None):
+    return [ChatMessage(role="system", content=rules or RULES), ChatMessage(content=question)]
 
 
-def template(rules=RULES, user="{question}"):
+def template(rules=None, user="{question}"):
     return ChatPromptTemplate(messages(user, rules))
 
 
@@ -62,15 +62,15 @@ def tools(*names):
     return [FunctionTool.from_defaults(look_up, name=name, description=name) for name in names]
 
 
-def query_engine(llm, retriever=None, rules=RULES, **options):
+def query_engine(llm, retriever=None, rules=None, **options):
     qa = template(rules, "{context_str}\n\n{query_str}")
     return RetrieverQueryEngine.from_args(
         retriever or Passages(), llm=llm, text_qa_template=qa, **options
     )
 
 
-def agent(llm, rules=RULES, **options):
-    return FunctionAgent(llm=llm, tools=tools("zeta", "alpha"), system_prompt=rules, **options)
+def agent(llm, **options):
+    return FunctionAgent(llm=llm, tools=tools("zeta", "alpha"), system_prompt=RULES, **options)
 
 
 def buffer():

@@ -4,9 +4,9 @@ The hooks go on the class and decide on each read. So an LLM's own state never h
 client: it copies and pickles as before, and is plain again once no stabilizer serves it.
 """
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import wraps
-from inspect import iscoroutinefunction, isfunction
+from inspect import isawaitable, iscoroutinefunction, isfunction
 from typing import Any
 from weakref import WeakSet
 
@@ -15,7 +15,7 @@ from llama_index.core.base.llms.base import BaseLLM
 from cachekeel.lru import LOCK
 from cachekeel.runs import current_run
 from cachekeel_llamaindex.clients.copies import client_for
-from cachekeel_llamaindex.reporting.streams import carried
+from cachekeel_llamaindex.reporting.streams import carried, carried_async
 
 _GETTERS = ("_get_client", "_get_aclient")  # OpenAI's, which may build a client for each call
 _ATTRIBUTES = ("_client", "_aclient", "_async_client", "_asession")
@@ -72,10 +72,24 @@ def _getter(plain: Method) -> Method:
 
 def _lazy_stream(plain: Method) -> Method:
     def start(*args: Any, **kwargs: Any) -> Any:
-        stream, run = plain(*args, **kwargs), current_run.get()
-        return carried(stream, run) if run else stream
+        return _under_current_run(plain(*args, **kwargs))
 
     async def start_async(*args: Any, **kwargs: Any) -> Any:
-        return await start(*args, **kwargs)
+        return _under_current_run(await plain(*args, **kwargs))
 
     return start_async if iscoroutinefunction(plain) else start
+
+
+def _under_current_run(result: Any) -> Any:
+    if (run := current_run.get()) is None:
+        return result
+    if isinstance(result, Iterator):
+        return carried(result, run)
+    if isinstance(result, AsyncIterator):
+        return carried_async(result, run)
+    # OpenAI's retry decorator hides that `_astream_chat` is a coroutine function.
+    return _once_awaited(result) if isawaitable(result) else result
+
+
+async def _once_awaited(result: Awaitable[Any]) -> Any:
+    return _under_current_run(await result)

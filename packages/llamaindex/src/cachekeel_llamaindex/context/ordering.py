@@ -11,7 +11,6 @@ from cachekeel.contracts.rules import rules
 from cachekeel.lru import LOCK, Lru
 
 _CONTEXTS = 1000
-_SHORTEST_LIFETIME = 300
 
 _Passage = tuple[int, int]  # a hash of the text, and which of its duplicates this is
 # When each context was last sent. By stabilizer, because many services build an engine per request.
@@ -62,5 +61,5 @@ def _visible(node: NodeWithScore) -> str:
 
 def _lifetime(ttl: str) -> int:
     """The model is not known here, so `auto` means what every provider keeps."""
-    lifetimes = (life for scheme in rules().schemes.values() for life in scheme.lifetimes)
-    return next((life.seconds for life in lifetimes if life.name == ttl), _SHORTEST_LIFETIME)
+    lifetimes = [life for scheme in rules().schemes.values() for life in scheme.lifetimes]
+    return min(life.seconds for life in lifetimes if ttl in ("auto", life.name))

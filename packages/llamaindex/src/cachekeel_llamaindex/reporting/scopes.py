@@ -19,7 +19,7 @@ from cachekeel import Finding, Report, Stabilizer
 from cachekeel.findings import finding, internal_error
 from cachekeel.runs import Run, current_run
 from cachekeel_llamaindex.reporting import tracers
-from cachekeel_llamaindex.reporting.streams import carried
+from cachekeel_llamaindex.reporting.streams import carried, carried_async
 from cachekeel_llamaindex.selection import inner_llms, stabilizer_for
 
 KEY = "cachekeel"
@@ -130,9 +130,13 @@ class Query(Scope):
         self._publish()
 
     def attach(self, result: object) -> None:
-        if isinstance(result, StreamingResponse | AsyncStreamingResponse):
-            # The LLM is called only when the answer is first read.
-            result.response_gen = carried(result.response_gen, Run(self))
+        # A streamed query calls its LLM only when the answer is first read.
+        if isinstance(result, StreamingResponse):
+            if result.response_gen is not None:  # None where an engine gives `response_txt`
+                result.response_gen = carried(result.response_gen, Run(self))
+        elif isinstance(result, AsyncStreamingResponse):
+            if result.response_gen is not None:
+                result.response_gen = carried_async(result.response_gen, Run(self))
         elif not isinstance(result, Response | PydanticResponse):
             return
         self._response = ref(result)

@@ -3,7 +3,7 @@
 The run is set around each step and never across a `yield`, where it would leak to the reader.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
 from functools import partial
 from inspect import isawaitable
 from typing import Any
@@ -17,13 +17,25 @@ def is_stream(result: object) -> bool:
     return isinstance(result, Iterator | AsyncIterator)
 
 
-def carried(stream: Any, run: Run) -> Any:
-    """The same stream, or the promise of one, read under `run`."""
-    if isinstance(stream, Iterator):
-        return _carried(stream, run)
-    if isinstance(stream, AsyncIterator):
-        return _carried_async(stream, run)
-    return _carried_later(stream, run) if isawaitable(stream) else stream
+def carried(stream: Iterator[Any], run: Run) -> Generator[Any, None, None]:
+    step = partial(next, stream, _END)
+    try:
+        while (item := called(step, run)) is not _END:
+            yield item
+    finally:
+        if isinstance(stream, Generator):
+            stream.close()
+
+
+async def carried_async(stream: AsyncIterator[Any], run: Run) -> AsyncGenerator[Any, None]:
+    try:
+        while True:  # `anext` with a default breaks on OpenInference's awaitables
+            yield await _awaited(anext(stream), run)
+    except StopAsyncIteration:
+        return
+    finally:
+        if isinstance(stream, AsyncGenerator):
+            await stream.aclose()
 
 
 def called(step: Callable[[], Any], run: Run | None) -> Any:
@@ -44,18 +56,3 @@ async def _awaited(step: Awaitable[Any], run: Run | None) -> Any:
         return await step
     finally:
         current_run.set(outer)
-
-
-def _carried(stream: Iterator[Any], run: Run) -> Iterator[Any]:
-    step = partial(next, stream, _END)
-    while (item := called(step, run)) is not _END:
-        yield item
-
-
-async def _carried_async(stream: AsyncIterator[Any], run: Run) -> AsyncIterator[Any]:
-    while (item := await _awaited(anext(stream, _END), run)) is not _END:
-        yield item
-
-
-async def _carried_later(stream: Awaitable[Any], run: Run) -> Any:
-    return carried(await stream, run)
