@@ -43,6 +43,7 @@ def test_a_directory_is_searched_for_prompts_and_requests(cli):
         Path(name).write_text(PROMPT)
     Path("p/body.json").write_text(json.dumps(clocked(7), indent=2))
     Path("p/list.json").write_text('["neither", "a request", "nor broken"]')
+    Path("p/locale.json").write_text('{"messages": {"hello": "Hei"}}')
     Path("p/template.json").write_text('{"text": "Current time: 2026-12-11 14:40:07"}')
     result = cli("check", "p", "--format", "json")
     assert result.stderr == ""
@@ -81,6 +82,12 @@ def test_files_that_cannot_be_read_are_named_and_the_others_are_checked(cli):
     ]
     assert "system.txt:2:25" in result.stdout
     assert result.exit_code == 2
+
+
+def test_an_empty_export_is_not_called_clean(cli):
+    Path("body.json").touch()
+    result = cli("check", "body.json")
+    assert (result.exit_code, result.stderr) == (2, "error: body.json: is empty.\n")
 
 
 def test_prompt_text_and_file_names_stay_text(cli):

@@ -14,6 +14,8 @@ LOG = [record(clocked(second, "Grüße 世界", marked=True), second) for second
 CLEAN = lines(*LOG)
 RAW = "".join(json.dumps(value, ensure_ascii=False) + "\n" for value in LOG)
 HELLO = [{"role": "user", "content": "Hello"}]
+RESULT = {"type": "function_call_output", "call_id": "a"}
+NOT_TEXT = {"type": "input_text", "text": []}
 
 
 def read(text):
@@ -67,7 +69,9 @@ def test_standard_input_is_a_log_too(cli):
         (lines(request(tools=7)), "has a shape that this format does not allow"),
         (lines({"model": MODEL, "messages": []}), "its prompt is empty"),
         (lines(record(request(), cachekeel=2)), "format 2, and this release reads format 1"),
-        (lines(record(request(), at="noon")), "the record's `at` is not valid"),
+        (lines(record(request(), cachekeel=None)), "`cachekeel` is None, and not a format's"),
+        (lines(record(request(), at=1.8e12)), "`at` is not valid. Use epoch seconds."),
+        (lines({"input": [{**RESULT, "output": [NOT_TEXT]}]}), "a `text` is not a string"),
         (lines(record(request(), provider="acme")), "unknown provider, 'acme'"),
         (lines(record(request(), usage=(-1, 0, 5))), "a count that no call can have"),
         (lines({"custom_id": "a", "response": {}}), "Use the batch's input"),

@@ -88,9 +88,9 @@ def test_a_long_log_keeps_every_call_behind_a_short_overview(page):
 def test_the_timeline_is_bounded_and_loses_no_token():
     timeline, usage = Timeline(), Usage(read=5, written=3, fresh=1)
     for line in range(1, 25_004):
-        timeline.add(line, usage, usage, warned=line == 4)
+        timeline.add(line, line == 4, usage, usage, usage)
     assert (len(timeline.bars), timeline.calls_per_bar) == (12_502, 2)
-    assert timeline.bars[1] == (3, 2, 1, (10, 6, 2), (10, 6, 2))
+    assert timeline.bars[1] == (3, 2, 1, *[(10, 6, 2)] * 3)
     assert sum(bar.sent[0] for bar in timeline.bars) == 5 * 25_003
 
 

@@ -73,9 +73,12 @@ def _has_requests(name: str) -> bool:
     errors: list[InputError] = []
     with opened(name) as file:
         first = next(objects_in(file, name, errors.append), None)
-        is_object = file.seek(0) == 0 and file.read(1000).lstrip("[ \t\n").startswith("{")
+        file.seek(0)
+        opening = file.read(1000).lstrip()
+    if not opening:
+        raise InputError(Source(name), "is empty.")
     if first is None:
-        return is_object
+        return opening.lstrip("[ \t\n").startswith("{")
     return bool(errors) or holds_requests(first[1])
 
 

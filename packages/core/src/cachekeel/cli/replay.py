@@ -30,10 +30,11 @@ class Replay:
         call = self.stabilizer.begin(
             request.body, api=request.api, provider=request.provider, model=request.model
         )
-        if call.draft.prompt is None:
+        prompt = call.draft.prompt
+        if prompt is None or not all(isinstance(block.text, str) for block in prompt.blocks):
             self._now = now
             raise InputError(request.source, _why_unread(request, call))
-        return Replayed(call, call.draft.prompt)
+        return Replayed(call, prompt)
 
 
 @contextmanager
@@ -58,6 +59,8 @@ def _why_unread(request: Request, call: Call) -> str:
         why = f"it has no `{key}`"
     elif not isinstance(messages, list | tuple):
         why = f"`{key}` is not a list"
+    elif call.draft.prompt:
+        why = "a `text` is not a string"
     elif not any(note.name == "internal-error" for note in call.draft.notes):
         why = "its prompt is empty"
     else:

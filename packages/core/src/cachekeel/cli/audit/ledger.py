@@ -40,7 +40,8 @@ class Ledger:
 
         warned = any(each.severity == "warning" for each in found)
         self.warned |= warned
-        self.timeline.add(request.source.line or 0, usage, outcomes["stabilized"].usage, warned)
+        with_us = outcomes["stabilized"].usage, outcomes["split"].usage
+        self.timeline.add(request.source.line or 0, warned, usage, *with_us)
         self._measured.update(name for name, outcome in outcomes.items() if outcome.measured)
         facts = {
             "measured": measured,

@@ -98,6 +98,13 @@ class Audit:
         fixes = [fix for fix in (self._cause_fix(), self._cachekeel_fix()) if fix]
         return max(fixes, key=lambda fix: fix.saves_usd or 0, default=None)
 
+    @property
+    def advised(self) -> Scenario:
+        """`split` is opt-in, and so has to be worth it."""
+        return (
+            "split" if _is_better(self.bills["split"], self.bills["stabilized"]) else "stabilized"
+        )
+
     def change(self, bill: Bill) -> str:
         """Against the bill as written."""
         written = self.bills["written"]
@@ -131,9 +138,9 @@ class Audit:
         return None
 
     def _cachekeel_fix(self) -> Fix | None:
-        best, action = self.bills["stabilized"], "Send these calls through Cachekeel."
-        if _is_better(self.bills["split"], best):
-            best, action = self.bills["split"], "Use Cachekeel with `split=True`."
+        best, action = self.bills[self.advised], "Send these calls through Cachekeel."
+        if self.advised == "split":
+            action = "Use Cachekeel with `split=True`."
         elif self.stabilized == self.calls:
             return None
         if not _is_better(best, self.sent):

@@ -16,6 +16,7 @@ class Bar(NamedTuple):
     warned: int
     sent: tuple[int, ...]  # read, written and fresh tokens
     stabilized: tuple[int, ...]
+    split: tuple[int, ...]
 
 
 class Timeline:
@@ -24,11 +25,11 @@ class Timeline:
         self.calls = 0
         self.calls_per_bar = 1
 
-    def add(self, line: int, sent: Usage, stabilized: Usage, warned: bool) -> None:
+    def add(self, line: int, warned: bool, sent: Usage, stabilized: Usage, split: Usage) -> None:
         if len(self.bars) == _MOST_BARS and self.calls % self.calls_per_bar == 0:
             self.bars = grouped(self.bars, 2)
             self.calls_per_bar *= 2
-        bar = Bar(line, 1, int(warned), _tokens(sent), _tokens(stabilized))
+        bar = Bar(line, 1, int(warned), _tokens(sent), _tokens(stabilized), _tokens(split))
         if self.calls % self.calls_per_bar:
             bar = _joined([self.bars.pop(), bar])
         self.bars.append(bar)
@@ -41,8 +42,8 @@ def grouped(bars: Sequence[Bar], size: int) -> list[Bar]:
 
 def _joined(bars: Sequence[Bar]) -> Bar:
     lines, calls, warned, *tokens = zip(*bars, strict=True)
-    sent, stabilized = (tuple(map(sum, zip(*each, strict=True))) for each in tokens)
-    return Bar(lines[0], sum(calls), sum(warned), sent, stabilized)
+    sent, stabilized, split = (tuple(map(sum, zip(*each, strict=True))) for each in tokens)
+    return Bar(lines[0], sum(calls), sum(warned), sent, stabilized, split)
 
 
 def _tokens(usage: Usage) -> tuple[int, ...]:

@@ -48,12 +48,10 @@ class _Record(BaseModel):
 
 
 def holds_requests(value: Json) -> bool:
-    inner = (value.get(key) for key in ("body", "params"))
-    return (
-        "cachekeel" in value
-        or isinstance(value.get("requests"), list)
-        or any(map(is_body, (value, *inner)))
-    )
+    """Stricter than `is_body`, since translations have `messages` and test data has `input`."""
+    has_list = any(isinstance(value.get(key), list) for key in ("messages", "contents", "requests"))
+    is_envelope = "cachekeel" in value or "custom_id" in value
+    return has_list or is_envelope or (is_body(value) and "model" in value)
 
 
 def unpacked(value: Any, source: Source, hints: Hints) -> Request:
@@ -82,16 +80,19 @@ def _batch_entry(entry: Json) -> tuple[Any, Api]:
 
 def _recorded(value: Json, source: Source, hints: Hints) -> Request:
     if (version := value["cachekeel"]) != recording.VERSION:
+        if not isinstance(version, int) or version < recording.VERSION:
+            raise ValueError(f"`cachekeel` is {repr(version)[:20]}, and not a format's number.")
         raise ValueError(
-            f"a record of format {repr(version)[:20]}, and this release reads format "
-            f"{recording.VERSION}. Upgrade Cachekeel."
+            f"a record of format {version}, and this release reads format {recording.VERSION}. "
+            "Upgrade Cachekeel."
         )
     try:
         record = _Record.model_validate(value)
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))
-        raise ValueError(f"the record's `{field}` is not valid. {first['msg']}.") from None
+        advice = "Use epoch seconds" if field == "at" else first["msg"]
+        raise ValueError(f"the record's `{field}` is not valid. {advice}.") from None
     if not isinstance(value.get("body"), dict):
         raise ValueError("the record has no `body`.")
     if record.provider is not None and record.provider not in rules().providers:
