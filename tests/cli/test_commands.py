@@ -1,5 +1,8 @@
+import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -65,3 +68,19 @@ def test_explain_lists_the_findings_without_a_code_or_for_an_unknown_one(cli):
 def test_the_findings_page_matches_the_catalogue(cli):
     is_current = (ROOT / "docs/findings.md").read_text() == cli("explain", "--markdown").stdout
     assert is_current, "Regenerate it: cachekeel explain --markdown > docs/findings.md"
+
+
+@pytest.mark.parametrize(
+    "session",
+    re.findall(r"```console\n(.*?)```", (ROOT / "docs/cli.md").read_text(), re.DOTALL),
+    ids=lambda session: re.search(r"cachekeel (\w+)", session)[1],
+)
+def test_the_manuals_shell_examples_print_what_it_shows(session, tmp_path):
+    (tmp_path / "examples").symlink_to(EXAMPLE.parent)
+    script = "\n".join(re.findall(r"^\$ (.*)", session, re.MULTILINE))
+    shown = re.sub(r"(?m)^\$ .*\n", "", session).removesuffix("...\n")
+    environment = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}"}
+    done = subprocess.run(
+        script, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert (done.stdout[: len(shown)], done.stderr) == (shown, "")
