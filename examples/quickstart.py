@@ -89,6 +89,7 @@ def run(models):
     print(f"{'':20}" + f"{'hit rate':>12}{'input cost':>12}" * 2)
     for provider, model in models.items():
         compare(provider, model)
+    print("\nWithout Cachekeel, each model has its provider's default cache settings.")
 
     print("\nWhat Cachekeel cannot repair, it reports. With a clock in the system prompt:\n")
     log.setLevel(logging.WARNING)

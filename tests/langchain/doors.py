@@ -1,7 +1,10 @@
 """Each LangChain model that Cachekeel serves, pointed at the emulator."""
 
 import asyncio
-from functools import cache
+import os
+from functools import cache, reduce
+from operator import add
+from unittest import mock
 
 import anthropic
 import boto3
@@ -90,9 +93,18 @@ def invoke_model(url, model=BEDROCK_CLAUDE, **settings):
 def claude_on_bedrock(url):
     from langchain_aws import ChatAnthropicBedrock
 
-    return ChatAnthropicBedrock(
-        model=BEDROCK_CLAUDE, base_url=url, max_retries=0, max_tokens=100, **AWS
-    )
+    model = ChatAnthropicBedrock(model=BEDROCK_CLAUDE, max_retries=0, max_tokens=100, **AWS)
+    # It ignores `base_url`, so its lazy clients are made while the SDK's variable is set.
+    with mock.patch.dict(os.environ, ANTHROPIC_BEDROCK_BASE_URL=url):
+        assert model._client.base_url.host == model._async_client.base_url.host == "127.0.0.1"
+    return model
+
+
+def claude_on_mantle(url, **settings):
+    from langchain_aws import ChatAnthropicMantle
+
+    usual = {"model": "anthropic.claude-sonnet-4-6", "max_retries": 0, "max_tokens": 100}
+    return ChatAnthropicMantle(base_url=url, **usual | AWS | settings)
 
 
 def _claude_through(url, name, **connection):
@@ -120,8 +132,7 @@ def gemini(url, model="gemini-2.5-flash"):
 
 
 def joined(chunks):
-    first, *rest = chunks
-    return sum(rest, first)
+    return reduce(add, chunks)
 
 
 async def call(runnable, way, value, config=None):

@@ -11,7 +11,7 @@ from cachekeel.clients import unwrap
 
 def wrap_clients(model: BaseChatModel, keel: Stabilizer) -> bool:
     """Put stabilized clients into `model`, which must be ours. False if it holds none."""
-    hint = _hidden_model(model)
+    hint = getattr(model, "base_model_id", None)  # what the user says is behind a Bedrock ARN
     copies: dict[int, Any] = {}
 
     def wrapped(client: object) -> Any:
@@ -65,9 +65,3 @@ def _owner_of(resource: object) -> object:
 def _lazy_clients(cls: type) -> list[str]:
     names = (name for name in dir(cls) if name.endswith("client"))
     return [name for name in names if isinstance(getattr(cls, name, None), cached_property)]
-
-
-def _hidden_model(model: BaseChatModel) -> str | None:
-    """What the user says is behind a Bedrock ARN or an Azure deployment."""
-    setting = "model_name" if getattr(model, "deployment_name", None) else "base_model_id"
-    return getattr(model, setting, None)

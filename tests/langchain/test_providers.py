@@ -1,0 +1,182 @@
+import gc
+from functools import partial
+from typing import NamedTuple
+
+import pytest
+
+from cachekeel import Stabilizer
+from cachekeel.testing import Failure
+from cachekeel_langchain import stabilize
+from tests.langchain import doors
+from tests.langchain.doors import ARN, BEDROCK_CLAUDE, MAIN_WAYS, TOOLS, call, chat
+
+FIELDS = {"cache_control", "cachePoint", "prompt_cache_breakpoint", "prompt_cache_key"}
+
+
+class Door(NamedTuple):
+    build: object
+    provider: str | None  # what the emulator's address stands for
+    api: str
+    field: str | None
+
+
+BEHIND_ARN = {"model": ARN, "provider": "anthropic", "base_model": BEDROCK_CLAUDE[3:]}
+GATEWAY = partial(doors.gpt, model="anthropic/claude-sonnet-4.6")
+DOORS = {
+    "anthropic": Door(doors.claude, None, "anthropic", "cache_control"),
+    "openai": Door(doors.gpt, "openai", "openai-chat", "prompt_cache_breakpoint"),
+    "openai-responses": Door(
+        partial(doors.gpt, use_responses_api=True),
+        "openai",
+        "openai-responses",
+        "prompt_cache_breakpoint",
+    ),
+    "openai-older": Door(
+        partial(doors.gpt, model="gpt-5"), "openai", "openai-chat", "prompt_cache_key"
+    ),
+    "azure": Door(partial(doors.azure, model="gpt-5"), "azure", "openai-chat", "prompt_cache_key"),
+    "azure-responses": Door(
+        partial(doors.azure, model="gpt-5", use_responses_api=True),
+        "azure",
+        "openai-responses",
+        "prompt_cache_key",
+    ),
+    "openrouter": Door(GATEWAY, "openrouter", "openai-chat", "cache_control"),
+    "litellm": Door(GATEWAY, "litellm", "openai-chat", "cache_control"),
+    "deepseek": Door(doors.deepseek, "deepseek", "openai-chat", None),
+    "xai": Door(doors.xai, "xai", "openai-chat", None),
+    "converse": Door(doors.converse, None, "converse", "cachePoint"),
+    "converse-arn": Door(partial(doors.converse, **BEHIND_ARN), None, "converse", "cachePoint"),
+    "converse-nova": Door(
+        partial(doors.converse, model="us.amazon.nova-pro-v1:0"), None, "converse", "cachePoint"
+    ),
+    "invoke": Door(doors.invoke_model, None, "anthropic", "cache_control"),
+    "invoke-arn": Door(
+        partial(doors.invoke_model, **BEHIND_ARN), None, "anthropic", "cache_control"
+    ),
+    "claude-bedrock": Door(doors.claude_on_bedrock, None, "anthropic", "cache_control"),
+    "claude-mantle": Door(doors.claude_on_mantle, None, "anthropic", "cache_control"),
+    "claude-vertex": Door(doors.claude_on_vertex, None, "anthropic", "cache_control"),
+    "claude-foundry": Door(doors.claude_on_foundry, None, "anthropic", "cache_control"),
+    "gemini": Door(doors.gemini, None, "gemini", None),
+}
+
+
+def fields_in(request):
+    return {field for field in FIELDS if f'"{field}"'.encode() in request.raw}
+
+
+@pytest.mark.parametrize("name", DOORS)
+async def test_each_door_gets_equal_tools_its_own_fields_and_true_usage(emulator, name):
+    door = DOORS[name]
+    keel, plain = Stabilizer(provider=door.provider), door.build(emulator.url)
+    model = stabilize(plain, keel)
+
+    for turn, way in enumerate(MAIN_WAYS * 2):
+        tools = TOOLS[turn % 3 :] + TOOLS[: turn % 3]
+        assert (await call(model.bind_tools(tools), way, chat(f"Order {turn}?"))).text == "ok"
+
+    assert len(keel.reports) == len(emulator.requests) == 8
+    for turn, (request, report) in enumerate(zip(emulator.requests, keel.reports, strict=True)):
+        assert (request.api, report.api) == (door.api, door.api)
+        assert fields_in(request) == {door.field} - {None}
+        assert sorted([b"search", b"refund", b"escalate"], key=partial(place, request)) == [
+            b"escalate",
+            b"refund",
+            b"search",
+        ]
+        counts = report.usage.fresh, report.usage.read or 0, report.usage.written or 0
+        assert counts == (request.usage.fresh, request.usage.read, request.usage.written)
+        assert (request.usage.read > 4000) == (turn > 0)
+    await call(plain.bind_tools(TOOLS), "invoke", chat())
+    ours, theirs = emulator.requests[0], emulator.requests[-1]
+    assert (fields_in(theirs), len(keel.reports)) == (set(), 8)
+    assert (ours.path, ours.headers.keys()) == (theirs.path, theirs.headers.keys())
+
+
+def place(request, name):
+    return request.raw.index(b'"%s"' % name)
+
+
+@pytest.mark.parametrize("way", MAIN_WAYS)
+@pytest.mark.parametrize("door", [doors.converse, doors.invoke_model, doors.gemini])
+async def test_other_sdks_reports_reach_the_trace_too(emulator, keel, smith, door, way):
+    await call(stabilize(door(emulator.url), keel), way, chat(), smith.config)
+
+    (run,) = smith.runs()
+    assert run["extra"]["metadata"]["cachekeel_prefix"] == keel.reports[0].prefix_hash
+
+
+@pytest.mark.parametrize(
+    "door",
+    [
+        partial(doors.azure, model=None),
+        partial(doors.azure, model=None, use_responses_api=True),
+    ],
+)
+def test_a_deployment_that_hides_its_model_gets_no_fields_and_a_finding(emulator, door):
+    keel = Stabilizer(provider="azure")
+
+    stabilize(door(emulator.url), keel).invoke(chat())
+
+    assert fields_in(emulator.requests[0]) == set()
+    assert [found.name for found in keel.reports[0].findings] == ["passed-through"]
+    assert keel.reports[0].usage.total > 5000
+
+
+def test_a_pinned_way_of_signing_stays_pinned(emulator, keel, monkeypatch):
+    monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", "another-account")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test")
+    model = doors.claude_on_mantle(emulator.url, auth_mode="sigv4")
+
+    stabilize(model, keel).invoke(chat())
+
+    assert emulator.requests[0].headers["authorization"].startswith("AWS4-HMAC-SHA256")
+
+
+def test_a_fallback_between_any_two_providers_carries_none_of_our_fields(emulator):
+    names = ["anthropic", "openai", "openai-older", "openrouter", "deepseek", "converse"]
+    models = {
+        name: stabilize(DOORS[name].build(emulator.url), Stabilizer(provider=DOORS[name].provider))
+        for name in [*names, "invoke", "gemini"]
+    }
+    messages = chat()
+    for first in models:
+        for second in models.keys() - {first}:
+            emulator.script(Failure(403, "Not now"))
+            model = models[first].bind_tools(TOOLS)
+            model.with_fallbacks([models[second].bind_tools(TOOLS)]).invoke(messages)
+
+            assert [(fields_in(sent), sent.status) for sent in emulator.requests[-2:]] == [
+                ({DOORS[first].field} - {None}, 403),
+                ({DOORS[second].field} - {None}, 200),
+            ]
+
+
+async def test_gemini_cache_stores_a_repeated_prefix_and_deletes_it_on_close(emulator):
+    with Stabilizer(gemini_cache=True) as keel:
+        model = stabilize(doors.gemini(emulator.url), keel).bind_tools(TOOLS)
+        for way in MAIN_WAYS * 2:
+            await call(model, way, chat())
+
+    *calls, deletion = emulator.requests
+    assert [request.path.endswith("/cachedContents") for request in calls].count(True) == 1
+    for request, report in zip(calls[-4:], keel.reports[-4:], strict=True):
+        assert "cachedContent" in request.body
+        assert not request.body.keys() & {"systemInstruction", "tools"}
+        assert report.usage.read == request.usage.read > 5000
+    assert (deletion.method, deletion.status) == ("DELETE", 200)
+
+
+@pytest.mark.parametrize("collected", ["copy", "original"])
+async def test_collecting_one_gemini_model_leaves_the_other_connected(emulator, keel, collected):
+    models = {"original": doors.gemini(emulator.url)}
+    models["copy"] = stabilize(models["original"], keel)
+    await models[collected].ainvoke(chat())
+
+    del models[collected]
+    gc.collect()
+
+    (survivor,) = models.values()
+    assert [(await call(survivor, way, chat())).text for way in MAIN_WAYS] == ["ok"] * 4
