@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-from inline_snapshot import snapshot
 
 from cachekeel import Stabilizer
 from tests import sdks
@@ -40,14 +39,24 @@ def sent_schema(**options):
 
 
 def test_the_form_of_a_schema():
-    assert sent_schema() == snapshot(
-        '{"$defs": {"a": true, "b": {"title": "B", "type": "null"}}, "properties": {"reasoning": {"maxLength": 7, "type": "string"}, "answer": {"default": {"b": 1.0, "a": null}, "enum": ["yes", "no"]}, "required": {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/b"}]}, "properties": {"items": {"minimum": 0.5, "type": "number"}, "type": "array"}, "cache_control": {"const": {"z": 1, "description": null}}}, "required": ["answer", "reasoning"], "type": "object"}'
+    assert sent_schema() == (
+        '{"$defs": {"a": true, "b": {"title": "B", "type": "null"}}, "properties": {"reasoning": '
+        '{"maxLength": 7, "type": "string"}, "answer": {"default": {"b": 1.0, "a": null}, "enum":'
+        ' ["yes", "no"]}, "required": {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/b"}]}, '
+        '"properties": {"items": {"minimum": 0.5, "type": "number"}, "type": "array"}, '
+        '"cache_control": {"const": {"z": 1, "description": null}}}, "required": ["answer", '
+        '"reasoning"], "type": "object"}'
     )
 
 
 def test_the_form_with_sorted_properties():
-    assert sent_schema(sort_properties=True) == snapshot(
-        '{"$defs": {"a": true, "b": {"title": "B", "type": "null"}}, "properties": {"answer": {"default": {"b": 1.0, "a": null}, "enum": ["no", "yes"]}, "cache_control": {"const": {"z": 1, "description": null}}, "properties": {"items": {"minimum": 0.5, "type": "number"}, "type": "array"}, "reasoning": {"maxLength": 7, "type": "string"}, "required": {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/b"}]}}, "required": ["answer", "reasoning"], "type": "object"}'
+    assert sent_schema(sort_properties=True) == (
+        '{"$defs": {"a": true, "b": {"title": "B", "type": "null"}}, "properties": {"answer": '
+        '{"default": {"b": 1.0, "a": null}, "enum": ["no", "yes"]}, "cache_control": {"const": '
+        '{"z": 1, "description": null}}, "properties": {"items": {"minimum": 0.5, "type": '
+        '"number"}, "type": "array"}, "reasoning": {"maxLength": 7, "type": "string"}, '
+        '"required": {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/b"}]}}, "required": '
+        '["answer", "reasoning"], "type": "object"}'
     )
 
 

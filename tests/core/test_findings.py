@@ -312,6 +312,26 @@ def test_nothing_is_added_back_or_sorted_in_history(send, emulator):
     assert list(emulator.requests[3].body["messages"][1]["content"][0]["input"]) == ["at", "to"]
 
 
+@pytest.mark.parametrize(
+    ("edit", "name"),
+    [
+        (lambda m: m[21]["content"][0].update(input={"b": 1, "a": 7}), "order-changed"),
+        (lambda m: m[21]["content"][0].update(input={"a": 7.0, "b": 1}), "formatting-changed"),
+        (lambda m: m[22]["content"][0].update(content="[cleared]"), "history-edited"),
+    ],
+)
+def test_a_long_history_changed_in_place_is_noticed(edit, name, keel):
+    steps = [message for n in range(20) for message in step(n, arguments={"a": 7, "b": 1})]
+    body = request("Go", *steps)
+    for length in (31, 33, 35, 37):
+        assert (
+            names(keel.prepare({**body, "messages": body["messages"][:length]}, api="anthropic"))
+            == []
+        )
+    edit(body["messages"])
+    assert names(keel.prepare(body, api="anthropic")) == [name]
+
+
 def test_an_edit_names_its_message(send):
     assert send(*FIRES["an old result blanked"][1:]).findings[0].path == "messages[2].content[0]"
 

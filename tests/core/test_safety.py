@@ -34,7 +34,7 @@ def boom(*_, **__):
 @pytest.mark.parametrize(
     ("target", "canonical", "marked"),
     [
-        ("cachekeel.pipeline.drafting.spelled", False, False),
+        ("cachekeel.reading.fingerprints.Fingerprints.take", False, False),
         ("cachekeel.reading.definitions.canonical_definition", False, False),
         ("cachekeel.pipeline.drafting.user_markers", True, False),
         ("cachekeel.history.History.recall", True, False),
@@ -288,6 +288,31 @@ def test_a_dropped_stream_is_freed_without_the_collector(keel, emulator):
     del response
     gc.collect()
     assert call() is None
+
+
+def test_a_stream_that_dies_in_a_cycle_is_closed_and_reported(keel, emulator):
+    cycle = [keel.wrap(sdks.claude(emulator)).messages.create(**request(), stream=True)]
+    next(cycle[0])
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert [report.status for report in keel.reports] == ["write"]
+
+
+def test_the_copy_keeps_the_clients_state_and_middleware(keel, emulator):
+    seen = []
+
+    def middleware(sending, call_next):
+        seen.append(sending)
+        return call_next(sending)
+
+    client = sdks.claude(emulator).with_middleware(middleware)
+    client.messages.create(**request())
+    client.api_key = "rotated"
+    keel.wrap(client).messages.create(**request())
+    assert len(seen) == 2
+    assert "rotated" in str(emulator.requests[1].headers)
+    assert keel.reports[0].usage.written == emulator.requests[1].usage.written > 0
 
 
 def writes(emulator):

@@ -101,7 +101,8 @@ class Journal:
         elif found.name == "volatile-value":
             key = found.name, lineage, found.path, found.line, found.kind
         else:
-            key = found.name, found.severity, lineage, found.path, found.variable, found.kind
+            place = found.path.partition("[")[0] if "tools[" in found.path else found.path
+            key = found.name, found.severity, lineage, place, found.variable, found.kind
         cause = self._causes.get(key) or _Repeats(found)
         self._causes.put(key, cause)
         cause.count += 1

@@ -29,6 +29,7 @@ class Unit(NamedTuple):
     blocks: tuple[Block, ...]
     weight: int  # bytes of memory
     cuts: dict[int, list[int]]  # by part
+    all_text: bool
     oversized: bool = False
 
 

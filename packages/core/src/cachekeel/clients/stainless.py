@@ -1,14 +1,13 @@
 """The anthropic and openai SDKs, which one generator builds and which share their insides.
 
-Overrides go on a fresh copy and not in a subclass, because the SDKs look at their own class.
+Overrides go on a copy and not in a subclass, because the SDKs look at their own class.
 """
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, cached_property, partial
 from inspect import iscoroutinefunction
 from typing import Any
-from weakref import WeakMethod, ref
 
 import orjson
 
@@ -35,7 +34,9 @@ _sending: ContextVar[Call | None] = ContextVar("cachekeel_sending", default=None
 
 
 def wrap(original: Any, shared: Workspace, model: str | None) -> Any:
-    client = original.copy()
+    # Not the SDK's `copy()`, which reads the environment again and may pick other credentials.
+    client = object.__new__(type(original))
+    vars(client).update(vars(original))
     plain_post, plain_copy = client.post, client.copy
     cloud = next((name for cls, name in _CLOUDS.items() if cls in type(client).__name__), None)
     drive = run_async if iscoroutinefunction(plain_post) else run
@@ -60,14 +61,23 @@ def wrap(original: Any, shared: Workspace, model: str | None) -> Any:
 
     client.post = post
     client.copy = client.with_options = copy
-    # Resources bind `post` when they are made, and the cloud clients make theirs at once.
-    for name, resource in list(vars(client).items()):
-        if getattr(resource, "_client", None) is client and "_post" in vars(resource):
-            setattr(client, name, type(resource)(client))
     # Every reply and stream event passes here as plain JSON. Without it, usage is unknown.
     if process := getattr(client, "_process_response_data", None):
         client._process_response_data = partial(_overheard, process)
+    _rebind(client, original)
     return client
+
+
+def _rebind(client: Any, original: Any) -> None:
+    """Make anew whatever the copy still holds of the original: resources bind `post` early."""
+    for name, value in vars(original).items():
+        is_lazy = isinstance(getattr(type(client), name, None), cached_property)
+        if is_lazy and not isinstance(value, str | None):  # Vertex keeps its region in one
+            del vars(client)[name]
+        elif getattr(value, "_client", None) is original and hasattr(value, "_post"):
+            setattr(client, name, type(value)(client))
+    if build_chain := getattr(client, "_build_middleware_chain", None):
+        client._middleware_chain = build_chain()
 
 
 def _overheard(process: Callable[..., Any], **arguments: Any) -> Any:
@@ -91,15 +101,11 @@ def _posted(call: Call, post: Callable[..., Any], streamed: bool) -> Steps[Any]:
     )
     if response is None:
         yield from concluded(call)
-    elif streamed:
-        response._cachekeel_call = call
-        _after(response, "close", "aclose", lambda _: conclude(call))
-        yield from call.share()
-    elif response.is_closed:
+    elif response.is_closed and not streamed:
         call.hear(response, _json)
         yield from concluded(call)
-    else:  # `with_streaming_response`, whose body is not read yet
-        _after(response, "read", "aread", partial(_read_late, call))
+    else:  # a stream, or `with_streaming_response`, whose body is not read yet
+        _follow(response, call, streamed)
         yield from call.share()
     return reply
 
@@ -108,27 +114,33 @@ def _json(response: Any) -> object:
     return orjson.loads(response.content) if b'"usage"' in response.content else None
 
 
-def _read_late(call: Call, response: Any) -> None:
-    call.hear(response, _json)
-    conclude(call)
+def _follow(response: Any, call: Call, streamed: bool) -> None:
+    # A subclass and not hooks on the instance, whose cycle would keep a dropped stream open.
+    response._cachekeel_call = call
+    response.__class__ = _followed(response.__class__, streamed)
 
 
-def _after(response: Any, name: str, async_name: str, then: Callable[[Any], None]) -> None:
-    """Held weakly, so that a dropped stream is closed as promptly as without us."""
-    alive = ref(response)
-    method, async_method = (WeakMethod(getattr(response, each)) for each in (name, async_name))
+@cache
+def _followed(base: Any, streamed: bool) -> type:
+    """A stream ends its call when it is closed, and any other response when it has been read."""
+    name = "close" if streamed else "read"
+    plain, plain_async = getattr(base, name), getattr(base, "a" + name)
 
-    def hooked() -> Any:
+    def end(response: Any) -> None:
+        if not streamed:
+            response._cachekeel_call.hear(response, _json)
+        conclude(response._cachekeel_call)
+
+    def method(response: Any) -> Any:
         try:
-            return method()()  # type: ignore[misc]
+            return plain(response)
         finally:
-            then(alive())
+            end(response)
 
-    async def hooked_async() -> Any:
+    async def method_async(response: Any) -> Any:
         try:
-            return await async_method()()  # type: ignore[misc]
+            return await plain_async(response)
         finally:
-            then(alive())
+            end(response)
 
-    setattr(response, name, hooked)
-    setattr(response, async_name, hooked_async)
+    return type(base.__name__, (base,), {name: method, "a" + name: method_async})

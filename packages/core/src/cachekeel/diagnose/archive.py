@@ -9,7 +9,7 @@ from cachekeel.lru import Lru, WeighedLru
 from cachekeel.prompt import Prompt
 from cachekeel.reading.splitting import PIECE
 
-_MEMORY = 32 << 20
+_MEMORY = 24 << 20
 _CLUES = 30_000
 _BYTES_PER_BLOCK = 100  # in a prompt's own lists
 _TAIL_BLOCKS = 3

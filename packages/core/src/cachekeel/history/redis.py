@@ -17,9 +17,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import orjson
+from pydantic import TypeAdapter
 
 from cachekeel.findings import log
-from cachekeel.history import History, Outlook, Prefix, chains_of
+from cachekeel.history import History, Offer, Outlook, Prefix, chains_of
 from cachekeel.history.tally import Tally
 from cachekeel.lru import LOCK
 from cachekeel.prompt import Prompt
@@ -32,6 +33,8 @@ _PROBE_INTERVAL = 1.0
 _EXPIRY = 24 * 3600
 _DEEPEST = 256  # prefixes asked about, besides the head
 _THREADS = 8
+_PREFIX = TypeAdapter(tuple[float, bool, Offer | None, int, float, int, int])
+_TALLY = TypeAdapter(tuple[int, float, float, float, float, float])
 
 
 class SharedStore:
@@ -103,16 +106,15 @@ class SharedStore:
     def _merge_prefixes(self, digests: list[int], values: list[bytes | None]) -> None:
         for digest, value in zip(digests, values, strict=True):
             if value is not None:
-                seen, fresh, offer, *rest = orjson.loads(value)
+                theirs = Prefix(*_PREFIX.validate_json(value))
                 local = self._history.prefixes.get(digest)
-                if local is None or local.seen <= seen:
-                    theirs = Prefix(seen, fresh, tuple(offer) if offer else None, *rest)
+                if local is None or local.seen <= theirs.seen:
                     self._history.prefixes.put(digest, theirs)
 
     def _merge_tallies(self, chain: int, shapes: dict[bytes, bytes]) -> None:
         tallies = self._history.tallies(chain) if shapes else {}
         for name, value in shapes.items():
-            theirs, local = Tally(*orjson.loads(value)), tallies.get(name.decode())
+            theirs, local = Tally(*_TALLY.validate_json(value)), tallies.get(name.decode())
             if local is None or local.at <= theirs.at:
                 tallies[name.decode()] = theirs
 

@@ -10,7 +10,6 @@ from cachekeel.pipeline.refusals import Edits
 from cachekeel.pipeline.workspace import Workspace
 from cachekeel.plain import MAX_DEPTH, Json
 from cachekeel.prompt import Prompt
-from cachekeel.reading import spelled
 from cachekeel.report import Finding
 from cachekeel.wire.base import NO_CACHING
 
@@ -39,7 +38,7 @@ class Draft:
         wire, billing = self.wire, shared.options.billing
         if billing == "subscription" or (endpoint.subscription and billing == "auto"):
             self._limit(Edits.NONE, plain_finding("passed-through", _SUBSCRIPTION))
-        written = spelled(self.written, wire)
+        written = shared.reader.fingerprints.take(self.written, wire)
         self.written = self.canonical = written.body
         contract = contract_of(written.body, endpoint, shared)
         reshape = self.allowed is not Edits.NONE

@@ -5,7 +5,6 @@ from typing import Any
 from cachekeel.diagnose.archive import Archive
 from cachekeel.history import History
 from cachekeel.history.flights import Flights
-from cachekeel.history.redis import SharedStore
 from cachekeel.journal import Journal
 from cachekeel.lru import Lru
 from cachekeel.options import Options
@@ -18,7 +17,11 @@ class Workspace:
         self.options = options
         self.reader = Reader(split=options.split, sort_properties=options.sort_properties)
         self.history = History()
-        self.store = None if options.store is None else SharedStore(options.store, self.history)
+        self.store = None
+        if options.store is not None:
+            from cachekeel.history.redis import SharedStore  # its import is a cost to the rest
+
+            self.store = SharedStore(options.store, self.history)
         self.flights = Flights()
         self.archive = Archive()
         self.refusals = Refusals()

@@ -1,40 +1,29 @@
 """From a request body to its canonical form and its blocks.
 
-Most of a request was in the one before. So each message is serialized and hashed in C, and only
-those not met before are taken apart in Python.
+Most of a request was in the one before, so only the parts not met before are taken apart.
 """
 
 from collections.abc import Sequence
-from itertools import accumulate, chain, repeat
+from itertools import accumulate, chain
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
-import orjson
 from xxhash import xxh3_64_digest, xxh3_64_intdigest, xxh3_128_intdigest
 
 from cachekeel.contracts import Contract
 from cachekeel.lru import LOCK, WeighedLru
-from cachekeel.plain import Json, TooDeepError, plain_body, refuse_all_but_bytes, spell, utf8
+from cachekeel.plain import Json, utf8
 from cachekeel.prompt import Prompt, Unit
 from cachekeel.reading.blocks import OVERSIZED, unit_of
 from cachekeel.reading.definitions import Definitions
+from cachekeel.reading.fingerprints import TOO_DEEP, Fingerprints, Written, spell_or_empty
 from cachekeel.wire.base import Wire
 
-_MEMORY = 16 << 20
+_MEMORY = 12 << 20
 _EMPTY = unit_of(())
 _SEED_BITS = (1 << 62) - 1
 _KEY, _TOKENS = itemgetter(0), itemgetter(2)
 _BLOCKS, _WEIGHT = itemgetter(0), itemgetter(1)
-
-
-class Spelled(NamedTuple):
-    """A body as the caller wrote it, and the bytes of its parts."""
-
-    body: Json
-    tools: Any
-    messages: list[Any]  # the system prompt, or None, and then the messages
-    tool_bytes: bytes
-    message_digests: list[int]
 
 
 class Reading(NamedTuple):
@@ -44,37 +33,15 @@ class Reading(NamedTuple):
     oversized: bool
 
 
-def spelled(body: Json, wire: Wire) -> Spelled:
-    try:
-        return _spelled(body, wire, orjson.dumps)
-    except TypeError:
-        return _spelled(plain_body(body), wire, _spell_any)
-
-
-def _spelled(body: Json, wire: Wire, dumps: Any) -> Spelled:
-    tools, messages = wire.tools(body), wire.messages(body)
-    if not isinstance(messages, list | tuple) and dumps is orjson.dumps:
-        raise TypeError  # an iterator, which reading would use up
-    messages = [wire.system(body), *messages]
-    digests = map(xxh3_64_intdigest, map(dumps, messages, repeat(refuse_all_but_bytes)))
-    return Spelled(body, tools, messages, dumps(tools or None, refuse_all_but_bytes), [*digests])
-
-
-def _spell_any(value: Any, _: object) -> bytes:
-    try:
-        return spell(value)
-    except TooDeepError:
-        return b""
-
-
 class Reader:
     def __init__(self, *, split: bool, sort_properties: bool) -> None:
+        self.fingerprints = Fingerprints()
         self._split = split
         self._definitions = Definitions(sort_properties)
         self._units: WeighedLru[int, Unit] = WeighedLru(_MEMORY, attrgetter("weight"))
 
     def read(
-        self, written: Spelled, wire: Wire, contract: Contract, scope: int, reshape: bool
+        self, written: Written, wire: Wire, contract: Contract, scope: int, reshape: bool
     ) -> Reading:
         body = dict(written.body)
         split = self._split and reshape and contract.takes_markers
@@ -93,7 +60,7 @@ class Reader:
         for key in wire.output_keys:
             if reshape and isinstance(body.get(key), dict):
                 output = self._definitions.output(body[key], wire)
-                as_written = _spell_any(body[key], None)
+                as_written = spell_or_empty(body[key])
                 spelling, length = spelling ^ hash(as_written), length + len(as_written)
                 body[key] = output.value
                 reshaped, oversized = reshaped or output.changed, oversized or not output.spelled
@@ -102,21 +69,22 @@ class Reader:
         if split and any(unit.cuts for unit in units):
             _cut(body, written.messages, units, wire)
             reshaped = True
-        oversized = oversized or _TOO_DEEP in written.message_digests
+        oversized = oversized or TOO_DEEP in written.digests
         prompt = _chained([toolset, *units], body, wire, contract, scope, (spelling, length))
+        self.fingerprints.keep(written, units, prompt.weight)
         return Reading(prompt, body, reshaped, oversized)
 
     def _message_units(
-        self, written: Spelled, wire: Wire, contract: Contract, variant: int, split: bool
+        self, written: Written, wire: Wire, contract: Contract, variant: int, split: bool
     ) -> list[Unit]:
-        keys = [*map(variant.__xor__, written.message_digests)]
+        keys = [*map(variant.__xor__, written.digests)]
         units: list[Any] = [*map(self._units.get, keys)]
         index = -1
         for _ in range(units.count(None)):
             index = units.index(None, index + 1)
             if (message := written.messages[index]) is None:
                 unit = _EMPTY
-            elif written.message_digests[index] == _TOO_DEEP:
+            elif written.digests[index] == TOO_DEEP:
                 unit = OVERSIZED
             else:
                 unit = unit_of(wire.parts(message, contract), split)
@@ -124,9 +92,6 @@ class Reader:
             with LOCK:
                 self._units.put(keys[index], unit)
         return units
-
-
-_TOO_DEEP = xxh3_64_intdigest(b"")
 
 
 def _cut(body: Json, messages: Sequence[Any], units: Sequence[Unit], wire: Wire) -> None:
@@ -143,7 +108,7 @@ def _cut(body: Json, messages: Sequence[Any], units: Sequence[Unit], wire: Wire)
 def _settings(body: Json, wire: Wire) -> dict[str, bytes]:
     fields = wire.parameters(body)
     return {
-        name: xxh3_64_digest(_spell_any(_in_order(fields[name]), None))
+        name: xxh3_64_digest(spell_or_empty(_in_order(fields[name])))
         for name in wire.settings
         if fields.get(name) is not None
     }

@@ -16,18 +16,18 @@ MEDIA_TOKENS = 1500  # a picture is billed by its area, which its bytes do not t
 _BLOCK_OVERHEAD = 400
 _ROLE_SEEDS = {"tools": 1, "system": 2, "user": 3, "assistant": 4, "tool": 5}
 
-OVERSIZED = Unit((), _BLOCK_OVERHEAD, {}, oversized=True)
+OVERSIZED = Unit((), _BLOCK_OVERHEAD, {}, all_text=False, oversized=True)
 
 
 def unit_of(parts: Iterable[Part], split: bool = False) -> Unit:
     blocks = []
     all_cuts = {}
     weight = _BLOCK_OVERHEAD
-    added = 0
+    added, all_text = 0, True
     for index, role, value, markable, markers, text, media in parts:
         seed = _ROLE_SEEDS.get(role, 0)
         is_text = isinstance(value, str) or text is not None
-        start = 0
+        start, all_text = 0, all_text and is_text
         if isinstance(value, str):
             text = value
             if split and markable and role != "assistant" and (offsets := cuts(text)):
@@ -54,4 +54,4 @@ def unit_of(parts: Iterable[Part], split: bool = False) -> Unit:
             Block(key, role, tokens, text, is_text, markable, markers, index, slot, start)
         )
         weight += getsizeof(text)
-    return Unit(tuple(blocks), weight + _BLOCK_OVERHEAD * len(blocks), all_cuts)
+    return Unit(tuple(blocks), weight + _BLOCK_OVERHEAD * len(blocks), all_cuts, all_text)

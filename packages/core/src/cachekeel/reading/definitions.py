@@ -15,7 +15,7 @@ from cachekeel.reading.canonical import canonical_definition
 from cachekeel.wire.base import Wire
 
 MAX_DEFINITION_BYTES = 1 << 20
-_MEMORY = 8 << 20
+_MEMORY = 6 << 20
 _BYTES_PER_JSON_BYTE = 10  # what JSON swells to as Python objects
 
 
@@ -27,10 +27,11 @@ class Definition(NamedTuple):
 
 class Toolset(NamedTuple):
     unit: Unit
-    pickled: bytes | None  # of the canonical list; None where the caller's list is the one to send
+    tools: list[Json] | None  # in canonical form; None where the caller's list already is
+    spelled: bytes
 
-    def copy(self) -> tuple[Unit, list[Json] | None]:
-        return self.unit, None if self.pickled is None else pickle.loads(self.pickled)
+    def lend(self) -> tuple[Unit, list[Json] | None]:
+        return self.unit, self.tools and [*map(dict, self.tools)]
 
 
 class Definitions:
@@ -40,15 +41,17 @@ class Definitions:
             _MEMORY, lambda entry: 500 + _BYTES_PER_JSON_BYTE * len(entry.spelled)
         )
         self._toolsets: WeighedLru[int, Toolset] = WeighedLru(
-            _MEMORY, lambda entry: entry.unit.weight + len(entry.pickled or b"")
+            _MEMORY, lambda entry: entry.unit.weight + _BYTES_PER_JSON_BYTE * len(entry.spelled)
         )
 
     def tools(
         self, tools: Any, key: int, wire: Wire, contract: Contract, reshape: bool
     ) -> tuple[Unit, list[Json] | None]:
         """The blocks of a tool list, and the list to send if it is not the caller's."""
-        if known := self._toolsets.get(key):
-            return known.copy()
+        # Schemas are lent out, and checking that no borrower edited one is quicker than a copy.
+        known = self._toolsets.get(key)
+        if known and (known.tools is None or spell(known.tools) == known.spelled):
+            return known.lend()
         ordered, oversized = self._ordered(tools, wire) if reshape else (tools, False)
         try:
             unit = unit_of(wire.tool_parts(ordered, contract))
@@ -56,11 +59,12 @@ class Definitions:
             unit, oversized = unit_of(()), True
         if oversized:
             return unit._replace(oversized=True), plain_parts(ordered) if reshape else None
-        same = not reshape or spell(ordered) == spell(tools)
-        known = Toolset(unit, None if same else pickle.dumps(ordered))
+        known = Toolset(unit, None, b"")
+        if reshape and (spelled := spell(ordered)) != spell(tools):
+            known = Toolset(unit, pickle.loads(pickle.dumps(ordered)), spelled)
         with LOCK:
             self._toolsets.put(key, known)
-        return known.copy()
+        return known.lend()
 
     def output(self, value: Any, wire: Wire) -> Definition:
         found = self._definition(value, wire)
