@@ -10,6 +10,7 @@ CLAUDE = "claude-sonnet-4-6"
 GPT = "gpt-5.6-sol"
 BEDROCK_CLAUDE = "us.anthropic.claude-sonnet-4-6"
 AWS = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
+_USAGE = {"stream_options": {"include_usage": True}}
 
 
 def _integration(name):
@@ -43,7 +44,7 @@ def anthropic_on_bedrock(url):
 
 def openai(url, **options):
     defaults = {"model": GPT, "api_base": url, "api_key": "test", "max_retries": 0}
-    usage = {"additional_kwargs": {"stream_options": {"include_usage": True}}}
+    usage = {"additional_kwargs": _USAGE}
     return _integration("openai").OpenAI(**{**defaults, **usage, **options})
 
 
@@ -59,30 +60,20 @@ def openai_like(url, model=f"anthropic/{CLAUDE}", **options):
         max_retries=0,
         context_window=200_000,
         is_function_calling_model=True,
-        additional_kwargs={"stream_options": {"include_usage": True}},
+        additional_kwargs=_USAGE,
         **{"is_chat_model": True, "api_key": "test", **options},
     )
 
 
-def azure(url):
+def azure(url, kind="AzureOpenAI"):
     """The emulator takes a deployment for a model without breakpoints."""
-    return _integration("azure_openai").AzureOpenAI(
+    return getattr(_integration("azure_openai"), kind)(
         engine="support-eu",
         model="gpt-4o",
         azure_endpoint=url,
         api_key="test",
         api_version="2025-04-01-preview",
-        additional_kwargs={"stream_options": {"include_usage": True}},
-    )
-
-
-def azure_responses(url):
-    return _integration("azure_openai").AzureOpenAIResponses(
-        engine="support-eu",
-        model="gpt-4o",
-        azure_endpoint=url,
-        api_key="test",
-        api_version="2025-04-01-preview",
+        additional_kwargs=_USAGE if kind == "AzureOpenAI" else {},
     )
 
 
@@ -136,7 +127,9 @@ OTHERS = {
     ),
     "OpenAI-gpt-4o": Door(lambda url: openai(url, model="gpt-4o"), "openai", "prompt_cache_key"),
     "Azure": Door(azure, "azure", "prompt_cache_key"),
-    "Azure-responses": Door(azure_responses, "azure", "prompt_cache_key"),
+    "Azure-responses": Door(
+        lambda url: azure(url, "AzureOpenAIResponses"), "azure", "prompt_cache_key"
+    ),
     "LiteLLM": Door(lambda url: openai_like(url, CLAUDE), "litellm", "cache_control"),
     "DeepSeek": Door(lambda url: openai_like(url, "deepseek-chat"), "deepseek", None),
     "xAI": Door(lambda url: openai_like(url, "grok-4"), "xai", None),
