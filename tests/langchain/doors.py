@@ -8,6 +8,7 @@ from unittest import mock
 
 import anthropic
 import boto3
+import pytest
 from botocore.config import Config
 from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import HumanMessage, SystemMessage
@@ -90,10 +91,16 @@ def invoke_model(url, model=BEDROCK_CLAUDE, **settings):
     return ChatBedrock(model=model, **_bedrock_clients(url), **settings)
 
 
-def claude_on_bedrock(url):
-    from langchain_aws import ChatAnthropicBedrock
+def _from_aws(name):
+    import langchain_aws
 
-    model = ChatAnthropicBedrock(model=BEDROCK_CLAUDE, max_retries=0, max_tokens=100, **AWS)
+    return getattr(langchain_aws, name, None) or pytest.skip(f"this langchain-aws has no {name}")
+
+
+def claude_on_bedrock(url):
+    model = _from_aws("ChatAnthropicBedrock")(
+        model=BEDROCK_CLAUDE, max_retries=0, max_tokens=100, **AWS
+    )
     # It ignores `base_url`, so its lazy clients are made while the SDK's variable is set.
     with mock.patch.dict(os.environ, ANTHROPIC_BEDROCK_BASE_URL=url):
         assert model._client.base_url.host == model._async_client.base_url.host == "127.0.0.1"
@@ -101,13 +108,13 @@ def claude_on_bedrock(url):
 
 
 def claude_on_mantle(url, **settings):
-    from langchain_aws import ChatAnthropicMantle
-
     usual = {"model": "anthropic.claude-sonnet-4-6", "max_retries": 0, "max_tokens": 100}
-    return ChatAnthropicMantle(base_url=url, **usual | AWS | settings)
+    return _from_aws("ChatAnthropicMantle")(base_url=url, **usual | AWS | settings)
 
 
 def _claude_through(url, name, **connection):
+    if "client" not in ChatAnthropic.model_fields:
+        pytest.skip("this langchain-anthropic takes no client")
     return claude(
         url,
         client=getattr(anthropic, name)(base_url=url, max_retries=0, **connection),
@@ -162,4 +169,5 @@ async def call(runnable, way, value, config=None):
 
 MAIN_WAYS = ["invoke", "ainvoke", "stream", "astream"]
 CHAIN_WAYS = [*MAIN_WAYS, "batch", "abatch", "events"]
-MODEL_WAYS = [*CHAIN_WAYS, "events_v3", "aevents_v3"]
+_V3 = pytest.mark.skipif(not hasattr(ChatOpenAI, "stream_events"), reason="no v3 events yet")
+MODEL_WAYS = [*CHAIN_WAYS, *(pytest.param(way, marks=_V3) for way in ("events_v3", "aevents_v3"))]

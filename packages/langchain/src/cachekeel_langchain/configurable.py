@@ -37,7 +37,7 @@ def stabilized_configurable(model: Any, keel: Stabilizer | None, stabilize: Stab
     else:
         note_missing_hook(keel, model, "_model")
         return model
-    copy = object.__new__(cls)
+    copy: Any = object.__new__(cls)
     vars(copy).update(vars(model), _cachekeel_stabilize=stabilize)
     return copy
 

@@ -114,6 +114,8 @@ def stabilized(model: BaseChatModel, keel: Stabilizer | None) -> BaseChatModel:
         return model
     copy = _recast(model, cls)
     vars(copy)[_FIELD] = keel
+    if hasattr(cls, "__del__"):
+        vars(copy).setdefault("_cachekeel_owner", model)
     return copy if _connect(copy) else model
 
 
@@ -154,13 +156,17 @@ def _managed(kwargs: dict[str, Any]) -> Run | None:
 @cache
 def _subclass(cls: type[BaseChatModel]) -> type:
     # The same name and module, because dumps, traces and LLM cache keys are made of them.
-    namespace = {
+    namespace: dict[str, Any] = {
         "__module__": cls.__module__,
         "__qualname__": cls.__qualname__,
         "__doc__": cls.__doc__,
         "__annotations__": {_FIELD: Any},
         _FIELD: Field(default_factory=default, exclude=True, repr=False),
     }
+    # Older Gemini models close their connections when collected. The copy only borrows them,
+    # so it closes nothing, and keeps their owner alive.
+    if hasattr(cls, "__del__"):
+        namespace["__del__"] = lambda _: None
     return type(cls.__name__, (Stabilized, cls), namespace)
 
 

@@ -108,5 +108,8 @@ def usage_of(response: LLMResult) -> Usage | None:
     read, long = count("cache_read"), count("1h_input_tokens") or 0
     # Where a write is split by lifetime, its total is either repeated or left at zero.
     written = long + (count("5m_input_tokens") or 0) or count("cache_creation")
-    fresh = max(usage["input_tokens"] - (read or 0) - (written or 0), 0)
+    total, cached = usage["input_tokens"], (read or 0) + (written or 0)
+    fresh = (
+        total - cached if total >= cached else total
+    )  # older ChatBedrockConverse leaves them out
     return Usage(fresh=fresh, read=read, written=written, written_long=long)
