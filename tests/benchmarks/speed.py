@@ -1,15 +1,17 @@
 """What Cachekeel costs in time, as ratios measured in one run.
 
-uv run --with headroom-ai python -m tests.benchmarks.speed [prepare scaling scan imports calls]
+uv run --with headroom-ai python -m tests.benchmarks.speed [memory prepare scaling scan imports]
 """
 
 import base64
 import json
 import logging
 import random
+import resource
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.util import find_spec
 from statistics import median
@@ -158,7 +160,7 @@ def measure(label, api, bodies, *, every=1, keel=None, **options):
 def with_clock(calls):
     for second, call in enumerate(calls):
         now = datetime.fromtimestamp(time.time() + second, UTC).isoformat(timespec="seconds")
-        yield traffic.replace(call, system=f"Current time: {now}\n{call.system}")
+        yield replace(call, system=f"Current time: {now}\n{call.system}")
 
 
 def with_images(calls):
@@ -177,9 +179,9 @@ def prepare():
         measure(f"{api}: 5 tools, 3 messages", api, map(body, second_turns()), every=2)
     measure("large, ASCII alone", "anthropic", map(claude, growing(50, 200, accented=False)))
     measure("large, a miss with its diagnosis", "anthropic", map(claude, with_clock(large)))
-    window = [traffic.replace(c, messages=c.messages[2 * n :]) for n, c in enumerate(large)]
+    window = [replace(c, messages=c.messages[2 * n :]) for n, c in enumerate(large)]
     measure("large, trimmed on each call", "anthropic", map(claude, window))
-    shuffled = [traffic.replace(c, tools=random.sample(c.tools, 50)) for c in large]
+    shuffled = [replace(c, tools=random.sample(c.tools, 50)) for c in large]
     measure("large, tools shuffled on each call", "anthropic", map(claude, shuffled))
     measure("large, split=True", "anthropic", map(claude, large), split=True)
     measure("three images", "anthropic", with_images(growing(5, 20)))
@@ -191,29 +193,34 @@ def prepare():
 
 def scaling():
     for messages in (200, 2000):
-        measure(
-            f"{messages} messages", "anthropic", map(traffic.messages_body, growing(50, messages))
-        )
-    keel = Stabilizer()
-    for start in range(0, 100_000, 25_000):
-        for n in range(start, start + 25_000):
-            body = {"model": "claude-sonnet-5", "system": f"Tenant {n % 5000}. " * 40}
-            keel.prepare(
-                {**body, "messages": [traffic.user(f"Question {n}. " * 200)]}, api="anthropic"
-            )
-        print(f"after {n + 1:,} conversations: {resident_megabytes():.0f} MB resident")
-    measure(
-        "200 messages, after those",
-        "anthropic",
-        map(traffic.messages_body, growing(50, 200)),
-        keel=keel,
-    )
+        bodies = map(traffic.messages_body, growing(50, messages))
+        measure(f"{messages} messages", "anthropic", bodies)
+
+
+def memory():
+    """Distinct conversations: mostly short, one in fifty long, with tools and heads that vary."""
+    keel, long, filler = Stabilizer(), conversation(60), prose(600)
+    before = resident_megabytes()
+    for n in range(100_000):
+        tools = [tool(f"tool_{n}"), tool("a")] if n % 10 == 0 else []
+        opening = traffic.user(f"Question {n}. {filler}")
+        for length in (0,) if n % 50 else (50, 52):
+            system = f"Tenant {n % 5000}. " * 100
+            rest = [
+                {**m, "content": m["content"] and f"{n} {m['content']}"}
+                for m in long[1 : length + 1]
+            ]
+            body = traffic.messages_body(traffic.Call(0, tools, system, [opening, *rest]))
+            keel.prepare(body, api="anthropic")
+        if (n + 1) % 25_000 == 0:
+            print(f"after {n + 1:,} conversations: {resident_megabytes() - before:.0f} MB more")
+    bodies = map(traffic.messages_body, growing(50, 200))
+    measure("200 messages, after those", "anthropic", bodies, keel=keel)
 
 
 def resident_megabytes():
-    import psutil
-
-    return psutil.Process().memory_info().rss / 1e6
+    """The peak so far. Linux counts it in kilobytes."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
 
 
 def scanning():
@@ -259,6 +266,12 @@ def imports():
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    parts = {"prepare": prepare, "scaling": scaling, "scan": scanning, "imports": imports}
+    parts = {
+        "memory": memory,
+        "prepare": prepare,
+        "scaling": scaling,
+        "scan": scanning,
+        "imports": imports,
+    }
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cachekeel.cli.inputs import Hints, InputError, Source, requests_in
-from cachekeel.cli.inputs.envelopes import holds_requests
-from cachekeel.cli.inputs.files import opened, read_text
-from cachekeel.cli.inputs.objects import objects_in
-from cachekeel.cli.quotes import value_quote
-from cachekeel.cli.replay import Replay
-from cachekeel.cli.sightings import Sighting
-from cachekeel.cli.terminal import Terminal, counted
+from cachekeel.cli.terminal import Terminal
 from cachekeel.diagnose.first_sight import scan
 from cachekeel.plain import utf8
+from cachekeel.replay import Replay
+from cachekeel.replay.inputs import Hints, InputError, Source, requests_in
+from cachekeel.replay.inputs.envelopes import holds_requests
+from cachekeel.replay.inputs.files import opened, read_text
+from cachekeel.replay.inputs.objects import objects_in
+from cachekeel.replay.quotes import value_quote
+from cachekeel.replay.sightings import Sighting, counted
 
 _JSON_LINES = (".jsonl", ".ndjson")
 _PROMPTS = (".txt", ".md", ".prompt", ".prompty", ".j2", ".jinja", ".jinja2", ".mustache")

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.text import Text
 
-from cachekeel.cli.inputs import InputError
-from cachekeel.cli.quotes import visible
+from cachekeel.replay.inputs import InputError
+from cachekeel.replay.quotes import visible
 
 _MOST_ERRORS = 100
 
@@ -48,7 +48,3 @@ class Terminal:
         with Progress(console=self._err, transient=True, redirect_stdout=False) as bar:
             task = bar.add_task("Replaying", total=size)
             yield lambda: bar.update(task, completed=raw.tell() if size else None)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -109,11 +109,22 @@ class _Followed:
     def __aiter__(self) -> AsyncIterator[Any]:
         return followed_async(self._call, self._stream, _event)
 
+    def __next__(self) -> Any:
+        return next(self._stream)
+
     def __enter__(self) -> Any:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> Any:
+        await self._stream.__aenter__()
+        return self
+
+    async def __aexit__(self, *error: object) -> Any:
+        conclude(self._call)
+        return await self._stream.__aexit__(*error)
 
     def read(self, *size: Any, **named: Any) -> Any:
         whole = not any((*size, *named.values()))

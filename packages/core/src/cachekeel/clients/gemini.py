@@ -25,14 +25,14 @@ def wrap(original: Any, shared: Workspace, model: str | None) -> Any:
 
 
 def _rebuilt(owner: Any, api: "_ApiClient") -> Any:
-    """A copy of a client, with each of its resources made anew on `api`."""
+    """A copy of a client, whose `models`, and so its chats, go through `api`."""
     copy: Any = object.__new__(_borrowing(owner.__class__))
     for name, value in vars(owner).items():
         if name == "_api_client":
             value = api
         elif name == "_aio":
             value = _rebuilt(value, api)
-        elif name in ("_models", "_chats"):
+        elif name == "_models":
             value = type(value)(api)
         vars(copy)[name] = value
     return copy

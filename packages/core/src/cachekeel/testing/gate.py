@@ -3,12 +3,11 @@
 from collections.abc import Collection, Iterator
 from urllib.parse import unquote
 
-from cachekeel.cli.comparison import compare
-from cachekeel.cli.inputs import Request, Source
-from cachekeel.cli.replay import Replay, unlogged
-from cachekeel.cli.sightings import Sighting
-from cachekeel.cli.terminal import counted
 from cachekeel.options import finding_names
+from cachekeel.replay import Replay, unlogged
+from cachekeel.replay.comparison import compare
+from cachekeel.replay.inputs import Request, Source
+from cachekeel.replay.sightings import Sighting, counted
 from cachekeel.testing.emulator.clock import Clock
 from cachekeel.testing.emulator.provider import Emulator
 from cachekeel.testing.emulator.routes import find_route

@@ -5,9 +5,9 @@ requests → `scenarios` (three replays) → `ledger`, `timeline` → `result` �
 
 from cachekeel.cli.audit import page, text
 from cachekeel.cli.audit.ledger import Ledger
-from cachekeel.cli.inputs import Hints, InputError, Source, requests_in
-from cachekeel.cli.inputs.files import opened
 from cachekeel.cli.terminal import Terminal
+from cachekeel.replay.inputs import Hints, InputError, Source, requests_in
+from cachekeel.replay.inputs.files import opened
 
 
 def run(

@@ -5,10 +5,9 @@ from collections import Counter
 from cachekeel.cli.audit.result import Audit, Bill, Cause
 from cachekeel.cli.audit.scenarios import Scenario, Scenarios
 from cachekeel.cli.audit.timeline import Timeline
-from cachekeel.cli.inputs import Request
-from cachekeel.cli.sightings import Sighting
-from cachekeel.cli.terminal import counted
 from cachekeel.journal import Journal
+from cachekeel.replay.inputs import Request
+from cachekeel.replay.sightings import Sighting, counted
 from cachekeel.summary import Summary
 
 _MODELS_NAMED = 5

@@ -12,10 +12,10 @@ from markupsafe import Markup
 
 from cachekeel.cli.audit.result import ESTIMATES, LABELS, Audit, shown_usd
 from cachekeel.cli.audit.timeline import Bar, Timeline, grouped
-from cachekeel.cli.inputs import InputError, Source
-from cachekeel.cli.quotes import visible
-from cachekeel.cli.terminal import counted
 from cachekeel.recording import owner_only
+from cachekeel.replay.inputs import InputError, Source
+from cachekeel.replay.quotes import visible
+from cachekeel.replay.sightings import counted
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _MOST_COLUMNS = 160

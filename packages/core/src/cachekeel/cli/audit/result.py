@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 
 from cachekeel import summary
 from cachekeel.cli.audit.scenarios import Scenario
-from cachekeel.cli.sightings import Sighting
 from cachekeel.pricing import dollars
+from cachekeel.replay.sightings import Sighting
 
 LABELS: dict[Scenario, str] = {
     "written": "As written",

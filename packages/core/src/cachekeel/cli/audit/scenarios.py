@@ -5,8 +5,8 @@ A log measures at most one of the three. The others get what the provider's rule
 
 from typing import Literal, NamedTuple
 
-from cachekeel.cli.inputs import Request
-from cachekeel.cli.replay import Replay, Replayed
+from cachekeel.replay import Replay, Replayed
+from cachekeel.replay.inputs import Request
 from cachekeel.report import Report, Usage
 
 Scenario = Literal["written", "stabilized", "split"]

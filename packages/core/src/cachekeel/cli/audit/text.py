@@ -3,8 +3,8 @@
 from rich.text import Text
 
 from cachekeel.cli.audit.result import ESTIMATES, LABELS, Audit, shown_usd
-from cachekeel.cli.quotes import visible
-from cachekeel.cli.terminal import counted
+from cachekeel.replay.quotes import visible
+from cachekeel.replay.sightings import counted
 
 _MOST_CAUSES = 10
 

@@ -5,9 +5,9 @@ from typing import Any, Self
 from rich.cells import cell_len
 from rich.text import Text
 
-from cachekeel.cli.inputs import Source
-from cachekeel.cli.quotes import Quote, Span, quote_for, visible
-from cachekeel.cli.replay import Replayed
+from cachekeel.replay import Replayed
+from cachekeel.replay.inputs import Source
+from cachekeel.replay.quotes import Quote, Span, quote_for, visible
 from cachekeel.report import Finding
 
 _COLOURS = {"warning": "bold yellow", "info": "bold cyan"}
@@ -65,3 +65,7 @@ def _underlined(label: str, span: Span, colour: str) -> list[Text]:
     gutter = (f"{'':{max(len(label), 4)}} | ", "blue")
     carets = Text.assemble(gutter, " " * indent, ("^" * max(width, 1), colour))
     return [_quoted(label, span, colour), carets]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from cachekeel.cli.inputs import InputError, Request
 from cachekeel.findings import log
 from cachekeel.pipeline import Call
 from cachekeel.prompt import Prompt
+from cachekeel.replay.inputs import InputError, Request
 from cachekeel.stabilizer import Stabilizer
 
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, Field, ValidationError
 
 from cachekeel import recording
-from cachekeel.cli.inputs.files import Source
-from cachekeel.cli.inputs.formats import api_of, is_body
 from cachekeel.contracts.rules import rules
 from cachekeel.plain import Json
+from cachekeel.replay.inputs.files import Source
+from cachekeel.replay.inputs.formats import api_of, is_body
 from cachekeel.report import Api, Usage
 
 _BATCH_URLS: dict[str, Api] = {"/chat/completions": "openai-chat", "/responses": "openai-responses"}

@@ -6,9 +6,9 @@ bytes → `files` → text → `objects` → JSON objects → `envelopes`, `form
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
-from cachekeel.cli.inputs.envelopes import Hints, Request, unpacked
-from cachekeel.cli.inputs.files import InputError, Source
-from cachekeel.cli.inputs.objects import objects_in
+from cachekeel.replay.inputs.envelopes import Hints, Request, unpacked
+from cachekeel.replay.inputs.files import InputError, Source
+from cachekeel.replay.inputs.objects import objects_in
 
 __all__ = ["Hints", "InputError", "Request", "Source", "requests_in"]
 

@@ -3,16 +3,16 @@
 import json
 from typing import NamedTuple
 
-from cachekeel.cli.inputs import Request
-from cachekeel.cli.quotes import Quote, change_quote, quote_for
-from cachekeel.cli.replay import Replay, Replayed
-from cachekeel.cli.sightings import Sighting
 from cachekeel.diagnose.drift import drift
 from cachekeel.diagnose.lineage import Match
 from cachekeel.diagnose.text import TextChange
 from cachekeel.findings import finding
 from cachekeel.pricing import dollars, rates_for
 from cachekeel.prompt import Prompt
+from cachekeel.replay import Replay, Replayed
+from cachekeel.replay.inputs import Request
+from cachekeel.replay.quotes import Quote, change_quote, quote_for
+from cachekeel.replay.sightings import Sighting
 from cachekeel.report import Finding
 
 _CLOSING = 200  # characters of fixed text that may follow a question

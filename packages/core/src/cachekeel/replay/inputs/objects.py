@@ -5,14 +5,14 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
-from cachekeel.cli.inputs.files import (
+from cachekeel.plain import MAX_DEPTH, Json
+from cachekeel.replay.inputs.files import (
     MAX_CHARACTERS,
     SIZE_LIMIT,
     InputError,
     Source,
     refuse_undecoded,
 )
-from cachekeel.plain import MAX_DEPTH, Json
 
 _CHUNK = 1 << 17
 _LONGEST_TOKEN = 16  # an error this near the end of what was read may be only the chunk's end
