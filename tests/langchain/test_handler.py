@@ -183,6 +183,6 @@ def test_no_secret_reaches_reports_logs_or_trace_metadata(emulator, keel, smith,
         chain.invoke({"token": token, "question": "My PLANTED password?"}, config)
 
     assert "template variable `token`" in caplog.text
-    traced = [(run["extra"]["metadata"], run["tags"]) for run in smith.runs("llm")]
+    traced = [(run["extra"]["metadata"], run["tags"]) for run in smith.runs()]
     assert "template variable `token`" in str(traced)
     assert "PLANTED" not in f"{keel.reports} {keel.summary()!r} {caplog.text} {traced}"

@@ -44,10 +44,11 @@ class CacheCallbackHandler(PromptWatcher):
             body, api, provider = request_of(
                 messages[0], kwargs.get("invocation_params") or {}, metadata or {}
             )
-            # A callback is not shown the run's tracers, but the enclosing chain's are the same.
+            # The report goes to the enclosing chain's run. LangChain calls handlers in no fixed
+            # order, so a tracer may have sent the LLM run off before we learn the usage.
             enclosing = ensure_config().get("callbacks")
             others = enclosing.handlers if isinstance(enclosing, BaseCallbackManager) else []
-            with Within(run_of(run_id, parent_run_id, [self, *others])):
+            with Within(run_of(parent_run_id or run_id, parent_run_id, [self, *others])):
                 call = self._keel.begin(body, api=api, provider=provider, observe=True)
             self._calls[run_id] = call
         except CacheError:
