@@ -1,4 +1,5 @@
 import os
+import socket
 
 import pytest
 from hypothesis import settings
@@ -24,6 +25,19 @@ for name in list(os.environ):
     ):
         del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    """A model that ignores its base URL must fail here, and not go looking for its provider."""
+    resolve = socket.getaddrinfo
+
+    def resolve_loopback(host, *args, **kwargs):
+        if host not in ("127.0.0.1", b"127.0.0.1"):
+            pytest.fail(f"A test tried to reach {host}.")
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve_loopback)
 
 
 @pytest.fixture

@@ -57,11 +57,11 @@ def interfaces(emulator):
 
 
 def compare(plain, stabilized, call, messages):
-    history = [prose(400, n) for n in range(messages + 2 * ROUNDS)]
+    history = [prose(400, n) for n in range(messages + 3 * ROUNDS)]
     times = {id(plain): [], id(stabilized): []}
     for n in range(ROUNDS):
         # Small requests are each a new conversation; large ones are one that grows.
-        texts = history[n : n + 3] if messages == 3 else history[: messages - ROUNDS + 2 * n + 1]
+        texts = history[3 * n :][:3] if messages == 3 else history[: messages - ROUNDS + 2 * n + 1]
         turns = [{"role": "system", "content": sdks.RULES}, *sdks.turns(*texts)]
         for model in (plain, stabilized) if n % 2 else (stabilized, plain):
             started = time.thread_time()

@@ -73,6 +73,13 @@ def test_a_tool_result_is_marked_itself(keel):
     assert result["content"] == [text("Found.")]
 
 
+def test_a_call_made_by_code_and_its_result_are_not_marked(keel):
+    (use,), results = tool_step(1)
+    by_code = {**use, "caller": {"type": "code_execution_20260120", "tool_id": "srvtoolu_1"}}
+    request = messages_request("A", [text("Running."), by_code], results)
+    assert breakpoints(keel, request)[-1] == "messages[1].content[0]"
+
+
 def test_ours_before_the_users_long_marker_are_long(keel, emulator):
     request = messages_request([text("A", LONG)], "b", "C", tools=TOOLS)
     keel.wrap(sdks.claude(emulator)).messages.create(**request)

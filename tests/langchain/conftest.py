@@ -1,6 +1,5 @@
 import io
 import json
-import socket
 import threading
 from collections import defaultdict
 from email.parser import BytesParser
@@ -12,19 +11,6 @@ import zstandard
 from langchain_core.tracers import LangChainTracer
 
 from cachekeel import Stabilizer
-
-
-@pytest.fixture(autouse=True)
-def loopback_only(monkeypatch):
-    """A model that ignores its base URL must fail here, and not go looking for its provider."""
-    resolve = socket.getaddrinfo
-
-    def resolve_loopback(host, *args, **kwargs):
-        if host not in ("127.0.0.1", b"127.0.0.1"):
-            pytest.fail(f"A test tried to reach {host}.")
-        return resolve(host, *args, **kwargs)
-
-    monkeypatch.setattr(socket, "getaddrinfo", resolve_loopback)
 
 
 @pytest.fixture

@@ -30,6 +30,7 @@ class Unit(NamedTuple):
     weight: int  # bytes of memory
     cuts: dict[int, list[int]]  # by part
     all_text: bool
+    seals: bool = False  # the next message takes no marker
     oversized: bool = False
 
 

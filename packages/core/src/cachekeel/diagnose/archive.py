@@ -9,8 +9,8 @@ from cachekeel.lru import Lru, WeighedLru
 from cachekeel.prompt import Prompt
 from cachekeel.reading.splitting import PIECE
 
-_MEMORY = 24 << 20
-_CLUES = 30_000
+_MEMORY = 20 << 20
+_CLUES = 20_000
 _BYTES_PER_BLOCK = 100  # in a prompt's own lists
 _TAIL_BLOCKS = 3
 _EDGE = 48

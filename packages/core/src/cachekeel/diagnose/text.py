@@ -17,7 +17,7 @@ _TRAILING_COMMA = re.compile(r",(?=[}\]])")
 
 
 def shared_start(a: str, b: str) -> int:
-    low, high = 0, min(len(a), len(b))
+    low, high = len(b) if a == b else 0, min(len(a), len(b))
     while low < high:
         middle = (low + high + 1) // 2
         if a.startswith(b[low:middle], low):

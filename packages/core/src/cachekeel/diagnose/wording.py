@@ -39,4 +39,5 @@ def variable_at(text: str, index: int, variables: Variables, earlier: str = "") 
 
 
 def excerpt(text: str, start: int, end: int) -> str:
-    return text[max(start - _MARGIN, 0) : min(end, start + _LONGEST) + _MARGIN]
+    quoted = text[max(start - _MARGIN, 0) : min(end, start + _LONGEST) + _MARGIN]
+    return quoted.encode(errors="replace").decode()  # a model refuses lone surrogates

@@ -15,7 +15,7 @@ from cachekeel.plain import utf8
 from cachekeel.prompt import Marks, Prompt
 from cachekeel.report import Usage
 
-_PREFIXES = 50_000
+_PREFIXES = 40_000
 _CHAINS = 2_000
 _OPENING = 48  # characters that name a chain whose head keeps changing
 _NEWCOMER = 4  # a chain's first offers of a shape also teach what to expect of the next new chain

@@ -4,8 +4,8 @@ Most of a request was in the one before, so only the parts not met before are ta
 """
 
 from collections.abc import Sequence
-from itertools import accumulate, chain
-from operator import attrgetter, itemgetter
+from itertools import accumulate, chain, compress
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_digest, xxh3_64_intdigest, xxh3_128_intdigest
@@ -22,8 +22,8 @@ from cachekeel.wire.base import Wire
 _MEMORY = 12 << 20
 _EMPTY = unit_of(())
 _SEED_BITS = (1 << 62) - 1
-_KEY, _TOKENS = itemgetter(0), itemgetter(2)
-_BLOCKS, _WEIGHT = itemgetter(0), itemgetter(1)
+_KEY, _TOKENS = attrgetter("key"), attrgetter("tokens")
+_BLOCKS, _WEIGHT, _SEALS = attrgetter("blocks"), attrgetter("weight"), attrgetter("seals")
 
 
 class Reading(NamedTuple):
@@ -127,6 +127,8 @@ def _chained(
     spelling: tuple[int, int],
 ) -> Prompt:
     groups = [*map(_BLOCKS, units)]
+    for index in compress(range(1, len(units)), map(_SEALS, units)):
+        groups[index] = tuple(block._replace(markable=False) for block in groups[index])
     blocks = [*chain.from_iterable(groups)]
     starts = [*accumulate(map(len, groups), initial=0)]
     head = starts[2]

@@ -23,8 +23,9 @@ def unit_of(parts: Iterable[Part], split: bool = False) -> Unit:
     blocks = []
     all_cuts = {}
     weight = _BLOCK_OVERHEAD
-    added, all_text = 0, True
-    for index, role, value, markable, markers, text, media in parts:
+    added, all_text, sealing = 0, True, False
+    for index, role, value, markable, markers, text, media, seals in parts:
+        sealing = sealing or seals
         seed = _ROLE_SEEDS.get(role, 0)
         is_text = isinstance(value, str) or text is not None
         start, all_text = 0, all_text and is_text
@@ -54,4 +55,4 @@ def unit_of(parts: Iterable[Part], split: bool = False) -> Unit:
             Block(key, role, tokens, text, is_text, markable, markers, index, slot, start)
         )
         weight += getsizeof(text)
-    return Unit(tuple(blocks), weight + _BLOCK_OVERHEAD * len(blocks), all_cuts, all_text)
+    return Unit(tuple(blocks), weight + _BLOCK_OVERHEAD * len(blocks), all_cuts, all_text, sealing)

@@ -82,8 +82,12 @@ def is_volatile(text: str, moment: Candidate, now: float) -> bool:
     context = Context(text, moment.start, moment.end)
     if moment.form == "weekday":
         return not (context.is_in_condition() or context.is_illustration())
-    reading = min(moment.readings, key=lambda reading: _distance(reading, now))
-    distance = _distance(reading, now)
+    distances = [_distance(reading, now) for reading in moment.readings]
+    distance = min(distances)
+    reading = moment.readings[distances.index(distance)]
+    is_distant_day = moment.form == "day" and reading.seconds is None and distance > 7 * _DAY
+    if is_distant_day and not context.is_labelled(_PRESENT()):
+        return False  # most dates in a prompt, so they are spared the other questions
     # Nobody types an example that is right to the minute.
     if reading.day and (reading.seconds or 0) % _MINUTE and distance < 15 * _MINUTE:
         return moment.form != "epoch" or not _NUMBER_LABEL().search(context.before)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from cachekeel.volatile import anchors, counters, environment, identifiers, moments, present
+from cachekeel.volatile.lazy import pattern
 from cachekeel.volatile.suspect import Candidate, Span, Suspect
 
 _Judge = Callable[[str, Candidate, float], bool]
@@ -17,6 +18,9 @@ _FAMILIES = (
 _TELLING_WORDS = frozenset(
     word.encode()
     for word in moments.TELLING_WORDS | counters.TELLING_WORDS | environment.TELLING_WORDS
+)
+_PLAIN_DATE = pattern(
+    r"""(?: (?<=\ )\d{4}-\d\d-\d\d | (?<=\ \d{4}-)\d\d-\d\d | (?<=\ \d{4}-\d\d-)\d\d ) [.,]?\s"""
 )
 _NEAR, _LONGEST_JWT = 256, 8192
 
@@ -59,5 +63,11 @@ def value_at(text: str, index: int) -> Suspect | None:
 def _candidates(text: str, window: Span) -> list[tuple[Candidate, _Judge]]:
     """In order of position, the longest first."""
     numbers = list(anchors.numbers(text, *window, _TELLING_WORDS))
-    found = [(each, judge) for find, judge in _FAMILIES for each in find(text, window, numbers)]
+    # A plain ISO date between spaces can be nothing else, so only one family need look at it.
+    undated = [span for span in numbers if not _PLAIN_DATE().match(text, span[0])]
+    found = [
+        (each, judge)
+        for find, judge in _FAMILIES
+        for each in find(text, window, numbers if find is moments.find else undated)
+    ]
     return sorted(found, key=lambda pair: (pair[0].start, -pair[0].end))

@@ -60,7 +60,7 @@ def _part(index: int, role: Role, part: Json) -> Part:
         return _result(index, bare, markers)
     by_code = (bare.get("caller") or {}).get("type", "direct") != "direct"
     media = kind in _MEDIA and (bare.get("source") or {}).get("type") not in ("text", "content")
-    return Part(index, role, bare, kind in _MARKABLE and not by_code, markers, None, media)
+    return Part(index, role, bare, kind in _MARKABLE and not by_code, markers, None, media, by_code)
 
 
 def _result(index: int, result: Json, markers: tuple[str | None, ...]) -> Part:

@@ -25,6 +25,7 @@ class Part(NamedTuple):
     markers: tuple[str | None, ...] = ()
     text: str | None = None  # the text inside a part that has other fields too
     media: bool = False
+    seals: bool = False  # a tool call whose result, in the next message, takes no marker
 
 
 class Caching(NamedTuple):
