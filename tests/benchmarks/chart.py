@@ -1,6 +1,7 @@
 """The bill benchmark's table as an SVG, with a panel for each model."""
 
 COLOURS = ("#9aa5b5", "#14907f", "#7fd0c4")
+DASHED = 'stroke="#889" stroke-dasharray="3"'
 LEFT, PANEL, SCALE, TOP, ROW, BAR = 165, 340, 230, 78, 40, 10
 
 
@@ -13,7 +14,7 @@ def bar_chart(columns, rows):
         if series == 0:
             parts += [
                 text(x, 18, model, 'font-weight="bold"'),
-                f'<path d="M{x + SCALE} {TOP - 6}V{height - 28}" stroke="#889" stroke-dasharray="3"/>',
+                f'<path d="M{x + SCALE} {TOP - 6}V{height - 28}" {DASHED}/>',
                 text(x + SCALE, TOP - 10, "no caching", 'text-anchor="middle" font-size="10"'),
             ]
         y = 26 + 14 * series

@@ -12,7 +12,7 @@ from langchain_core.callbacks import AsyncCallbackManager, CallbackManager
 from langchain_core.language_models import BaseChatModel
 from langchain_core.load import dumpd
 from langchain_core.runnables import RunnableConfig, ensure_config
-from langsmith import uuid7
+from langchain_core.utils.uuid import uuid7
 from pydantic import Field
 
 from cachekeel import Stabilizer, default
