@@ -6,14 +6,15 @@ uv run --with headroom-ai python -m tests.benchmarks.speed [memory prepare scali
 import base64
 import json
 import logging
+import mmap
 import random
-import resource
 import subprocess
 import sys
 import time
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.util import find_spec
+from pathlib import Path
 from statistics import median
 
 from cachekeel import Stabilizer, scan
@@ -139,10 +140,12 @@ def growing(tools, messages, **options):
     return [traffic.Call(0, tools, system, history[:length]) for length in lengths]
 
 
-def second_turns():
+def second_turns(system_tokens=1000, characters=None):
     """Many conversations of five tools, each at one message and then at three."""
-    system, tools = prose(1000), tools_of(5)
+    system, tools = prose(system_tokens), tools_of(5)
     histories = [conversation(3, seed) for seed in range(5 * ROUNDS)]
+    for message in (message for history in histories for message in history):
+        message["content"] = message["content"] and message["content"][:characters]
     return [traffic.Call(0, tools, system, h[:length]) for h in histories for length in (1, 3)]
 
 
@@ -177,6 +180,7 @@ def prepare():
         measure(f"{api}: 50 tools, 200 messages", api, map(body, large))
     for api, body in BODIES.items():
         measure(f"{api}: 5 tools, 3 messages", api, map(body, second_turns()), every=2)
+    measure("tiny: 5 tools, 3 messages", "anthropic", map(claude, second_turns(20, 80)), every=2)
     measure("large, ASCII alone", "anthropic", map(claude, growing(50, 200, accented=False)))
     measure("large, a miss with its diagnosis", "anthropic", map(claude, with_clock(large)))
     window = [replace(c, messages=c.messages[2 * n :]) for n, c in enumerate(large)]
@@ -219,8 +223,8 @@ def memory():
 
 
 def resident_megabytes():
-    """The peak so far. Linux counts it in kilobytes."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+    """From Linux's /proc, since the peak in `getrusage` is inherited from the parent process."""
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6
 
 
 def scanning():
