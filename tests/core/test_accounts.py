@@ -124,6 +124,15 @@ def test_a_model_without_a_price_has_no_dollars(model, provider):
     assert (report.usage.read, report.saved_usd, report.wasted_usd) == (4410, None, None)
 
 
+def test_the_service_tier_of_the_reply_sets_the_price():
+    usage = {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 0}}
+    default, flex = (
+        reported("openai-chat", "gpt-5", {"usage": usage, "service_tier": tier}).cost_usd
+        for tier in ("default", "flex")
+    )
+    assert flex == pytest.approx(default / 2)
+
+
 def test_the_price_tier_follows_the_size_of_the_prompt():
     def rate(tokens):
         usage = {

@@ -104,6 +104,7 @@ DOORS = {
         None,
         [
             lambda c, r: json.load(c.invoke_model(**r)["body"]),
+            lambda c, r: list(c.invoke_model(**r)["body"].iter_lines()),
             lambda c, r: list(c.invoke_model_with_response_stream(**r)["body"]),
         ],
     ),

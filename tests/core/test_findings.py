@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from cachekeel import CacheError, Stabilizer, stable_json
+from cachekeel import CacheError, Stabilizer, Usage, stable_json
 from cachekeel.findings import catalogue
 from cachekeel.testing import Emulator
 from tests import sdks
@@ -115,6 +115,38 @@ FIRES = {
             )
             for n in (1, 2)
         ),
+    ),
+    "a clock in a block of its own": (
+        "content-changed",
+        *(
+            request(
+                [
+                    {"type": "text", "text": t}
+                    for t in (f"Now: 2027-01-02T10:0{n}:00Z", RULES, f"Q{n}")
+                ]
+            )
+            for n in (1, 2)
+        ),
+    ),
+    "documents that swap": (
+        "order-changed",
+        *(request("\n\n".join([*(prose(900, d) for d in order), order])) for order in ("ab", "ba")),
+    ),
+    "system blocks that swap": (
+        "order-changed",
+        *(
+            request(system=[{"type": "text", "text": prose(900, d)} for d in order])
+            for order in ("ab", "ba")
+        ),
+    ),
+    "passages under a short label": (
+        "boundary-drift",
+        *(request(*HISTORY[:n], system="Use the context.\n" + prose(1200, n)) for n in (3, 5)),
+    ),
+    "an edit with no new turn": (
+        "history-edited",
+        request(*HISTORY[:7]),
+        request(*HISTORY[:2], "Rewritten", *HISTORY[3:7]),
     ),
     "a set": (
         "order-changed",
@@ -246,6 +278,14 @@ QUIET = {
     ],
     "a new document": [request(block(prose(900, n)) + block("Summarize.")) for n in (1, 2)],
     "an edited last message": [request(*HISTORY[:3]), request(*HISTORY[:2], "Let me rephrase.")],
+    "a prefill": [request(question, "{") for question in HISTORY[:2]],
+    "a judge": [request(*HISTORY[n : n + 2], HISTORY[9]) for n in (0, 2)],
+    "a document and a fixed ending": [request(prose(900, n), "Read.", HISTORY[9]) for n in (1, 2)],
+    "a question ahead of fixed text": [request(f"{word}?\n{RULES}") for word in ("Why", "How")],
+    "a side call to a cheaper model": [
+        request("One"),
+        request("A title?", model="claude-haiku-5-5"),
+    ],
     "a branch": [request(*HISTORY[:7]), request(*HISTORY[:2], "Back up.")],
     "an unsaved note": [
         request(*HISTORY[:2], block("Hm") + block("Note")),
@@ -387,6 +427,20 @@ def test_a_partial_hit_on_an_intact_prefix_is_the_providers_miss(keel, emulator,
     report = keel.reports[-1]
     assert (names(report), report.status) == (["provider-miss"], "partial")
     assert report.findings[0].tokens == pytest.approx(900, rel=0.1)
+
+
+def test_a_prefix_that_can_carry_no_breakpoint_is_pointed_out(keel):
+    for question in ("One", "Two"):
+        body = {"model": "gpt-5.6", "instructions": RULES, "input": question}
+        prepared = keel.prepare(body, api="openai-responses")
+    assert ["developer message" in found.help for found in prepared.findings] == [True]
+
+
+def test_a_server_tools_tokens_are_not_counted_as_lost(keel, clock):
+    for second in (0, 1):
+        call = keel.begin(request(system=stamped(clock, second)), api="anthropic")
+        report = call.finish(Usage(fresh=97_000, read=0, written=2600))
+    assert report.findings[0].tokens == pytest.approx(2600, rel=0.05)
 
 
 def test_concurrent_cold_calls_are_a_fan_out():

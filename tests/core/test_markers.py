@@ -138,11 +138,24 @@ def test_gpt_gets_an_explicit_breakpoint_behind_the_fixed_part(request_for, api,
         {"prompt_cache_retention": "24h"},
         {"previous_response_id": "resp_1"},
         {"conversation": "conv_1"},
+        {"prompt": {"id": "pmpt_1"}},
     ],
 )
 def test_implicit_caching_stays_on_where_the_user_relies_on_it(theirs, keel):
     body = keel.prepare(responses_request(**theirs), api="openai-responses").body
     assert body.get("prompt_cache_options") == theirs.get("prompt_cache_options")
+
+
+def test_a_request_that_warms_the_cache_is_written_whole(keel):
+    warming = responses_request(prompt_cache_options={"prewarm": True})
+    assert breakpoints(keel, warming, "openai-responses")[-1] == "input[1].content[0]"
+    assert breakpoints(keel, messages_request(max_tokens=0))[-1] == "messages[0].content[0]"
+
+
+def test_a_chain_whose_history_the_provider_holds_starts_implicit(keel):
+    keel.prepare(responses_request(previous_response_id="resp_1"), api="openai-responses")
+    body = keel.prepare(responses_request("Another"), api="openai-responses").body
+    assert "prompt_cache_options" not in body
 
 
 def test_older_models_share_a_key_across_conversations():

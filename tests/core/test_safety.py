@@ -171,7 +171,9 @@ def test_a_timeout_is_the_sdks_own(keel):
 def test_subscription_traffic_goes_out_byte_for_byte(options, stabilizer, emulator):
     keel, client = Stabilizer(split=True, **stabilizer), sdks.claude(emulator, **options)
     for each in (client, keel.wrap(client)):
-        each.messages.create(**request(tools=TOOLS), extra_body={"top_k": 3})
+        each.messages.create(
+            **request(tools=TOOLS), extra_body={"top_k": 3, "max_tokens": anthropic.not_given}
+        )
     assert emulator.requests[0].raw == emulator.requests[1].raw
     assert names(keel.reports[0]) == ["passed-through"]
 
@@ -272,6 +274,13 @@ def test_a_closed_stream_reports_what_it_heard(keel, emulator):
     stream.close()
     assert stream.response.is_closed
     assert [report.usage.written for report in keel.reports] == [emulator.requests[0].usage.written]
+
+
+def test_a_reply_that_is_only_iterated_is_still_reported(keel, emulator):
+    messages = keel.wrap(sdks.claude(emulator)).messages
+    with messages.with_streaming_response.create(**request()) as response:
+        assert b'"ok"' in b"".join(response.iter_bytes())
+    assert [report.status for report in keel.reports] == ["unknown"]
 
 
 def test_a_dropped_stream_is_freed_without_the_collector(keel, emulator):

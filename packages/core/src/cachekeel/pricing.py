@@ -5,9 +5,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from cachekeel.contracts import Contract
+from cachekeel.plain import Json
 from cachekeel.report import Usage
 
 _DAY = 86_400
+_SERVICES = ("service_tier", "speed")
 _PER = 1_000_000
 
 
@@ -34,10 +36,13 @@ class Rates(NamedTuple):
         return paid - lost * self.read
 
 
-def rates_for(contract: Contract, tokens: int, now: float) -> Rates | None:
-    """`tokens` is the whole input, since some models cost more above a size."""
+def rates_for(
+    contract: Contract, tokens: int, now: float, counts: Json | None = None
+) -> Rates | None:
+    """Prices depend on the size of the whole input, and on the service that `counts` reports."""
+    service = tuple((key, counts[key]) for key in _SERVICES if key in counts) if counts else ()
     found = None
-    for above, rates in _tiers(contract, int(now // _DAY)):
+    for above, rates in _tiers(contract, int(now // _DAY), service):
         if tokens > above:
             found = rates
     return found
@@ -50,8 +55,10 @@ def dollars(amount: float) -> str:
 
 
 @lru_cache(maxsize=512)
-def _tiers(contract: Contract, day: int) -> list[tuple[int, Rates]]:
-    prices = _listed(contract, datetime.fromtimestamp(day * _DAY, UTC))
+def _tiers(
+    contract: Contract, day: int, service: tuple[tuple[str, str], ...]
+) -> list[tuple[int, Rates]]:
+    prices = _listed(contract, datetime.fromtimestamp(day * _DAY, UTC), dict(service))
     if prices is None or prices.input_mtok is None:
         return []
 
@@ -70,7 +77,7 @@ def _tiers(contract: Contract, day: int) -> list[tuple[int, Rates]]:
     return [(above, rates(above)) for above in (-1, *starts)]
 
 
-def _listed(contract: Contract, when: datetime) -> Any:
+def _listed(contract: Contract, when: datetime, service: Json) -> Any:
     import genai_prices  # a quarter of a second, which only a priced call should pay
 
     usage = genai_prices.Usage(input_tokens=1)
@@ -78,7 +85,11 @@ def _listed(contract: Contract, when: datetime) -> Any:
         for model in (contract.model, contract.model.rpartition("/")[2]):
             try:
                 return genai_prices.calc_price(
-                    usage, model, provider_id=provider, genai_request_timestamp=when
+                    usage,
+                    model,
+                    provider_id=provider,
+                    genai_request_timestamp=when,
+                    price_context=service,
                 ).model_price
             except LookupError:
                 continue

@@ -6,6 +6,9 @@ from typing import Literal, NamedTuple
 
 from cachekeel.contracts import Contract, Lifetime
 
+# The most that a tokenizer's count exceeds our estimate by.
+WIDEST_SCALE = 2.0
+
 # "tools" is a definition and "tool" a result.
 Role = Literal["tools", "system", "user", "assistant", "tool"]
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from inspect import isawaitable, iscoroutinefunction
+from io import IOBase
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -93,6 +94,7 @@ def _event(event: Any) -> object:
     return event if raw is None else b'"usage"' in raw and orjson.loads(raw)
 
 
+@IOBase.register
 class _Followed:
     """An event stream or a response body, overheard as the caller consumes it."""
 
@@ -101,6 +103,8 @@ class _Followed:
         self._received = b""
 
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("iter_"):  # these call `read`, which has to be ours
+            return partial(getattr(type(self._stream), name), self)
         return getattr(self._stream, name)
 
     def __iter__(self) -> Iterator[Any]:

@@ -3,7 +3,8 @@
 Overrides go on a copy and not in a subclass, because the SDKs look at their own class.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, cached_property, partial
 from inspect import iscoroutinefunction
@@ -47,7 +48,8 @@ def wrap(original: Any, shared: Workspace, model: str | None) -> Any:
             return plain_post(path, **arguments)
         options = dict(arguments.get("options") or {})
         # `extra_body` would be merged behind our back, and may hold the user's cache fields.
-        body = {**body, **(options.pop("extra_json", None) or {})}
+        extra = options.pop("extra_json", None) or {}
+        body = {**body, **{k: v for k, v in extra.items() if type(v).__name__ != "NotGiven"}}
         body = {key: value for key, value in body.items() if given(value)}
         host = client.base_url.host
         account, subscription = identify(client, host, options.get("headers"))
@@ -105,42 +107,55 @@ def _posted(call: Call, post: Callable[..., Any], streamed: bool) -> Steps[Any]:
         call.hear(response, _json)
         yield from concluded(call)
     else:  # a stream, or `with_streaming_response`, whose body is not read yet
-        _follow(response, call, streamed)
+        _follow(response, call)
         yield from call.share()
     return reply
 
 
 def _json(response: Any) -> object:
-    return orjson.loads(response.content) if b'"usage"' in response.content else None
+    return orjson.loads(response.content) if response.content.lstrip().startswith(b"{") else None
 
 
-def _follow(response: Any, call: Call, streamed: bool) -> None:
+def _follow(response: Any, call: Call) -> None:
     # A subclass and not hooks on the instance, whose cycle would keep a dropped stream open.
     response._cachekeel_call = call
-    response.__class__ = _followed(response.__class__, streamed)
+    response.__class__ = _followed(response.__class__)
 
 
 @cache
-def _followed(base: Any, streamed: bool) -> type:
-    """A stream ends its call when it is closed, and any other response when it has been read."""
-    name = "close" if streamed else "read"
-    plain, plain_async = getattr(base, name), getattr(base, "a" + name)
+def _followed(base: Any) -> type:
+    class Followed(base):  # type: ignore[misc]
+        """Ends its call when it has been read whole, or else when it is closed."""
 
-    def end(response: Any) -> None:
-        if not streamed:
-            response._cachekeel_call.hear(response, _json)
-        conclude(response._cachekeel_call)
+        _reading = False
 
-    def method(response: Any) -> Any:
-        try:
-            return plain(response)
-        finally:
-            end(response)
+        def read(self) -> Any:
+            with self._read():
+                return super().read()
 
-    async def method_async(response: Any) -> Any:
-        try:
-            return await plain_async(response)
-        finally:
-            end(response)
+        async def aread(self) -> Any:
+            with self._read():
+                return await super().aread()
 
-    return type(base.__name__, (base,), {name: method, "a" + name: method_async})
+        def close(self) -> None:
+            self._end()
+            super().close()
+
+        async def aclose(self) -> None:
+            self._end()
+            await super().aclose()
+
+        @contextmanager
+        def _read(self) -> Iterator[None]:
+            self._reading = True  # reading closes it before the content is in place
+            try:
+                yield
+                self._cachekeel_call.hear(self, _json)
+            finally:
+                conclude(self._cachekeel_call)
+
+        def _end(self) -> None:
+            if not self._reading:
+                conclude(self._cachekeel_call)
+
+    return Followed

@@ -12,7 +12,7 @@ from cachekeel.reading.splitting import PIECE
 _MEMORY = 20 << 20
 _CLUES = 20_000
 _BYTES_PER_BLOCK = 100  # in a prompt's own lists
-_TAIL_BLOCKS = 3
+TAIL_BLOCKS = 3
 _EDGE = 48
 _LINES = 3
 _MOST_CANDIDATES = 6
@@ -33,7 +33,7 @@ class Archive:
             self._prompts.discard(continued.digests[-1])
         tail, put = prompt.digests[-1], self.clues.put
         self._prompts.put(tail, prompt)
-        for block in prompt.blocks[max(len(prompt.blocks) - _TAIL_BLOCKS, prompt.head) :]:
+        for block in prompt.blocks[max(len(prompt.blocks) - TAIL_BLOCKS, prompt.head) :]:
             put(block.key, tail)
         head = head_name(prompt)
         if head not in self.clues or known < prompt.head - 1:
@@ -81,6 +81,10 @@ def head_name(prompt: Prompt) -> int:
 
 def system_text(prompt: Prompt) -> str:
     return "\n".join(b.text for b in prompt.blocks[prompt.tools : prompt.head] if not b.start)
+
+
+def tools_text(prompt: Prompt) -> str:
+    return "".join(block.text for block in prompt.blocks[: prompt.tools])
 
 
 def _head_clues(prompt: Prompt) -> list[Hashable]:

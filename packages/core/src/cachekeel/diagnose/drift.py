@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from cachekeel.diagnose.lineage import Match, is_material
+from cachekeel.diagnose.archive import tools_text
+from cachekeel.diagnose.kinship import is_material
+from cachekeel.diagnose.lineage import Match
 from cachekeel.diagnose.text import TextChange
 from cachekeel.diagnose.wording import Variables, a_kind, excerpt, from_variable, variable_at
 from cachekeel.findings import finding, position
@@ -38,16 +40,20 @@ def drift(match: Match, prompt: Prompt, variables: Variables, excerpts: bool) ->
     old = earlier.blocks[theirs].text if _in_section(earlier, theirs, in_head) else ""
     new = prompt.blocks[ours].text if _in_section(prompt, ours, in_head) else ""
     change = TextChange(old, new)
-    index = min(ours, len(prompt.blocks) - 1)
+    is_gone = not _in_section(prompt, ours, in_head)
     variable = variable_at(new, change.start, variables, old)
     fields: dict[str, Any] = {
-        "path": prompt.path(index),
+        "path": earlier.path(min(theirs, len(earlier.blocks) - 1))
+        if is_gone
+        else prompt.path(ours),
         "variable": variable,
         "excerpt": excerpt(new, change.start, change.end) if excerpts else None,
         **position(new, change.start),
     }
     if theirs < earlier.tools or ours < prompt.tools:
         name, message = _tools(earlier, prompt, change, fields)
+    elif _blocks_swapped(earlier, prompt, theirs, in_head):
+        name, message = _recognised("order-changed", change, fields)
     elif in_head:
         name, message = _system(prompt, change, fields)
     else:
@@ -76,6 +82,16 @@ def _was_unsaved(earlier: Prompt, index: int, prompt: Prompt) -> bool:
     return is_last_turn and prompt.turns_after(-1) > 0
 
 
+def _blocks_swapped(earlier: Prompt, prompt: Prompt, index: int, in_head: bool) -> bool:
+    """Whether the blocks from `index` on are the same ones, but for a last that is the question."""
+    ends = (earlier.head, prompt.head) if in_head else (-1, -1)
+    old, new = (
+        sorted(block.key for block in each.blocks[index:end])
+        for each, end in zip((earlier, prompt), ends, strict=True)
+    )
+    return len(old) > 1 and old == new
+
+
 def _in_section(prompt: Prompt, index: int, in_head: bool) -> bool:
     return index < (prompt.head if in_head else len(prompt.blocks))
 
@@ -92,7 +108,7 @@ def _tools(
         if not prompt.tools:
             fields["path"] = prompt.paths[0] % 0
         return "tools-changed", f"{earlier.tools} tools became {prompt.tools}."
-    old, new = ("".join(b.text for b in p.blocks[: p.tools]) for p in (earlier, prompt))
+    old, new = tools_text(earlier), tools_text(prompt)
     if len(old) == len(new) and TextChange(old, new).cause == "order-changed":
         return _recognised("order-changed", change, fields)
     if change.cause and change.likeness >= 0.5:
@@ -122,8 +138,8 @@ def _messages(
             fields["severity"] = "info"
         fields.update(offset=0, line=1, variable=None)
         return "history-trimmed", "older messages were dropped."
-    if change.cause in _RESPELLED or (change.cause and not prompt.turns_after(-1)):
-        return _recognised(change.cause, change, fields)
+    if change.cause in _RESPELLED or not prompt.turns_after(-1):
+        return _recognised(change.cause or "content-changed", change, fields)
     fields["kind"] = change.value and change.value.kind
     return "history-edited", "a message that had been sent was rewritten."
 

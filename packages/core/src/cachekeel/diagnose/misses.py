@@ -1,11 +1,13 @@
 """What a miss cost, and why an intact prefix missed. The provider's usage is the verdict."""
 
+from bisect import bisect_right
+from functools import cache
 from typing import NamedTuple
 
-from cachekeel.findings import plain_finding
+from cachekeel.findings import finding, plain_finding
 from cachekeel.history import Outlook
 from cachekeel.pricing import Rates, dollars
-from cachekeel.prompt import Prompt
+from cachekeel.prompt import WIDEST_SCALE, Prompt
 from cachekeel.report import Finding, Usage
 
 _ESTIMATE_SLACK = 0.75
@@ -46,10 +48,26 @@ def intact_miss(
     ):
         if index > reachable and fell_short(index):
             return Suspicion(plain_finding(name, message), prompt.ends[index])
-    if reachable >= 0 and fell_short(reachable):
+    head = prompt.head - 1
+    is_unmarkable = contract.takes_markers and prompt.markable_from(head) < 0
+    if (
+        is_unmarkable
+        and outlook.known == head >= 0
+        and not read
+        and prompt.ends[head] >= contract.minimum
+    ):
+        return Suspicion(_unmarkable(), prompt.ends[head])
+    if prompt.tokens_to(reachable) * scale > contract.minimum and fell_short(reachable):
         message = "the prefix was intact and live, and the provider did not read all of it."
         return Suspicion(plain_finding("provider-miss", message), prompt.ends[reachable])
     return None
+
+
+@cache
+def _unmarkable() -> Finding:
+    message = "this model takes no breakpoint on tools or `instructions`, and nothing else repeats."
+    help = "send the fixed text as a system or developer message, which can carry one."
+    return finding("passed-through", message, help=help)
 
 
 def _too_short(prompt: Prompt, outlook: Outlook, scale: float) -> bool:
@@ -72,7 +90,7 @@ def costed(
         lost = reach - prompt.tokens_to(reachable)
         cost = f"About {lost:,} tokens {_where(found)}will miss the cache."
         return _amended(found, cost, tokens=lost) if lost > 0 else found
-    lost = max(round(reach * usage.total / prompt.ends[-1]) - usage.read, 0)
+    lost = max(round(_by_providers_count(reach, prompt, usage)) - usage.read, 0)
     noise = max(prompt.contract.granularity, _NOISE, usage.read // 100)
     if lost <= noise and reach - prompt.tokens_to(reachable) > 4 * noise:
         note = "The provider had this form cached too."
@@ -81,6 +99,16 @@ def costed(
     price = "" if usd is None else f", {dollars(usd)} on this call"
     cost = f"{lost:,} tokens {_where(found)}missed the cache{price}."
     return _amended(found, cost, tokens=lost, wasted_usd=usd)
+
+
+def _by_providers_count(reach: int, prompt: Prompt, usage: Usage) -> float:
+    scale = usage.total / prompt.ends[-1]
+    if scale <= WIDEST_SCALE:
+        return reach * scale
+    # No tokenizer explains so much. It is a document's pages, or what a server tool fetched.
+    within = prompt.blocks[: bisect_right(prompt.ends, reach)]
+    has_media = any(not block.text and block.tokens for block in within)
+    return usage.total - (prompt.ends[-1] - reach) if has_media else reach
 
 
 def credited(found: Finding, tokens: int, rates: Rates | None) -> Finding:

@@ -10,6 +10,7 @@ from cachekeel.volatile import ENVIRONMENT_KINDS, Suspect, value_at
 
 _CONTEXT = 80  # characters around a difference that are enough to hold the value it is in
 _SAMPLE = 400  # characters that are compared before whole texts are
+_LINE = 20  # characters; shorter lines recur by chance
 _WORD = re.compile(r"\w+")
 _NUMBER = re.compile(r"(?<![\w.])\d{1,15}\.\d{1,30}(?![\w.])")
 _NULL_FIELD = re.compile(r"""(["'])[^"']{1,80}\1:(?:null|None),?""")
@@ -73,6 +74,8 @@ class TextChange:
         if self.value:
             is_environment = self.value.kind in ENVIRONMENT_KINDS
             return "environment-changed" if is_environment else "content-changed"
+        if self._lines_swapped():
+            return "order-changed"
         old, new = self._around(_CONTEXT)
         if _respelled(old, new):
             return "formatting-changed"
@@ -80,6 +83,17 @@ class TextChange:
             _WORD.findall(new)
         )
         return "order-changed" if same_words and sorted(old) == sorted(new) else None
+
+    def _lines_swapped(self) -> bool:
+        """Whether each side has the other's line further on, and little else differs."""
+        begin = self.new.rfind("\n", 0, self.start) + 1
+        was, now = (
+            text[begin : begin + _SAMPLE].partition("\n")[0] for text in (self.old, self.new)
+        )
+        if min(len(was), len(now)) < _LINE:
+            return False
+        swapped = self.new.find("\n" + was, begin) >= 0 and self.old.find("\n" + now, begin) >= 0
+        return swapped and self.changed <= _SAMPLE and self.likeness >= 0.9
 
     def _around(self, margin: int) -> tuple[str, str]:
         start, cut = max(self.start - margin, 0), max(self.shared_end - margin, 0)

@@ -12,7 +12,7 @@ from cachekeel.history.shapes import Shape, candidates
 from cachekeel.history.tally import Odds, Tally
 from cachekeel.lru import Lru
 from cachekeel.plain import utf8
-from cachekeel.prompt import Marks, Prompt
+from cachekeel.prompt import WIDEST_SCALE, Marks, Prompt
 from cachekeel.report import Usage
 
 _PREFIXES = 40_000
@@ -161,7 +161,9 @@ class History:
         automatic = prompt.contract.marker is None
         deepest = len(prompt.blocks) - 1 if automatic else max(marks, default=-1)
         if deepest >= 0 and (prefix := self.prefixes.get(prompt.digests[deepest])):
-            prefix.tokens = usage.total if automatic else usage.read + usage.written
+            tokens = usage.total if automatic else usage.read + usage.written
+            # A server tool's own rounds are in the counts too, and will not come again.
+            prefix.tokens = tokens if tokens <= WIDEST_SCALE * prompt.ends[deepest] else 0
         # A read beyond all that we have seen means that other workers' writes of this shape pay.
         scale = usage.total / max(prompt.ends[-1], 1)
         if usage.read * _ESTIMATE_SLACK > prompt.tokens_to(outlook.known) * scale:

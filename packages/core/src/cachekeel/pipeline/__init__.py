@@ -211,7 +211,7 @@ class Call:
         if decision:
             prompt, outlook, placement, _ = decision
             if usage:
-                rates = rates_for(contract, usage.total, prompt.at)
+                rates = rates_for(contract, usage.total, prompt.at, self.counts)
                 with LOCK:
                     shared.history.settle(prompt, outlook, placement.marks, usage)
             found, layout = findings_of(decision, usage, rates), layout_of(decision, draft.markers)

@@ -11,7 +11,7 @@ from cachekeel.pipeline.workspace import Workspace
 from cachekeel.plain import MAX_DEPTH, Json
 from cachekeel.prompt import Prompt
 from cachekeel.report import Finding
-from cachekeel.wire.base import NO_CACHING
+from cachekeel.wire.base import NO_CACHING, Caching
 
 _NO_MARKERS = UserMarkers([], None)
 _SUBSCRIPTION = "the credentials are OAuth or a subscription's, so the request went out unchanged."
@@ -48,7 +48,7 @@ class Draft:
         if reshaped:
             self.canonical = canonical
         prompt.at = now = shared.options.clock()
-        self.caching = wire.caching(written.body, contract)
+        self.caching = _as_its_chain_does(wire.caching(written.body, contract), prompt, shared)
         self.markers = user_markers(prompt, self.caching)
         broken = broken_rule(prompt, self.markers) if self.markers.placed else None
         if (allowed := shared.refusals.allowed(prompt)) < self.allowed:
@@ -89,6 +89,18 @@ def learn_model(answered: object, body: Json, endpoint: Endpoint, shared: Worksp
     if isinstance(answered, str) and (named := endpoint.wire.model(body)):
         with LOCK:
             shared.deployments.put((endpoint.scope, named), answered)
+
+
+def _as_its_chain_does(caching: Caching, prompt: Prompt, shared: Workspace) -> Caching:
+    """Where later turns name a stored response, the first turn keeps implicit caching too."""
+    if not (caching.held or shared.held_chains):
+        return caching
+    resent = prompt.starts[2]  # the tools and instructions, which every turn sends again
+    chain = prompt.digests[resent - 1] if resent else prompt.scope
+    if caching.held:
+        with LOCK:
+            shared.held_chains.put(chain, True)
+    return caching._replace(ours_to_switch=False) if chain in shared.held_chains else caching
 
 
 def _withheld(contract: Contract) -> str | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from xxhash import xxh3_128_hexdigest
 
 from cachekeel.history import History, Outlook
+from cachekeel.history.tally import Odds
 from cachekeel.pipeline.drafting import Draft
 from cachekeel.pipeline.planner import plan
 from cachekeel.pipeline.refusals import Edits
@@ -14,6 +15,7 @@ from cachekeel.prompt import Marks, Prompt
 from cachekeel.reading.blocks import BYTES_PER_TOKEN
 from cachekeel.wire.base import Wire
 
+_CERTAIN = Odds(soon=1.0, late=0.0)
 _BEFORE_ANY_NUMBER = re.compile(r"\D{0,200}")
 
 
@@ -39,6 +41,8 @@ def place(draft: Draft, prompt: Prompt, outlook: Outlook, history: History, ttl:
         # With markers of their own, users count on the provider's too.
         if take_over := caching.ours_to_switch and not draft.markers.placed:
             every, marks, implicit = [], {}, False
+        if caching.warms:
+            outlook.candidates = [each._replace(odds=_CERTAIN) for each in outlook.candidates]
         fixed = caching.ttl or ttl
         lifetimes = contract.lifetimes if fixed == "auto" else (contract.lifetime(fixed),)
         ours = plan(prompt, outlook, lifetimes, marks, contract.scheme.slots - len(every))

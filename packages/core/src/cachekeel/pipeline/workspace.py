@@ -28,6 +28,7 @@ class Workspace:
         self.journal = Journal(options.ignore)
         # The model that answered for a deployment name, by scope and that name.
         self.deployments: Lru[tuple[int, str], str] = Lru(1000)
+        self.held_chains: Lru[int, bool] = Lru(1000)  # whose history the provider holds
         self.resources: dict[str, Any] = {}  # what the seams hold at a provider; each has `close`
 
     def close(self) -> None:

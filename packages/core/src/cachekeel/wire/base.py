@@ -36,6 +36,7 @@ class Caching(NamedTuple):
     ours_to_switch: bool = False
     held: bool = False  # the provider holds the history
     ttl: str | None = None  # what a marker without one inherits
+    warms: bool = False  # the request is sent only to fill the cache
 
 
 NO_CACHING = Caching()
@@ -79,6 +80,8 @@ class Wire(ABC):
 
     def caching(self, body: Json, contract: Contract) -> Caching:
         marker = body.get("cache_control")
+        if body.get("max_tokens") == 0 and not marker:
+            return Caching(warms=True)
         return Caching(tail=(marker.get("ttl"),)) if marker else NO_CACHING
 
     def take_over(self, body: Json) -> None:

@@ -18,6 +18,7 @@ _ROLES: dict[Any, Role] = {
 }
 _TEXT = ("text", "input_text", "output_text")
 _MEDIA = ("image_url", "input_image", "file", "input_file", "input_audio")
+_HELD = ("previous_response_id", "conversation", "prompt")  # what the provider stores for us
 _SHARED_SETTINGS = ("prompt_cache_key", "parallel_tool_calls", "service_tier", "cache_salt")
 
 
@@ -26,16 +27,17 @@ class OpenAI(Wire):
     schema_keys = frozenset({"output_schema", "parameters", "schema"})
 
     def caching(self, body: Json, contract: Contract) -> Caching:
-        held = bool(body.get("previous_response_id") or body.get("conversation"))
+        held = any(map(body.get, _HELD))
         if not contract.scheme.implicit_lookback:
             return Caching(held=True) if held else super().caching(body, contract)
         options = body.get("prompt_cache_options") or {}
         mode, ttl = options.get("mode"), options.get("ttl")
+        warms = bool(options.get("prewarm"))
         if mode == "explicit":
-            return Caching(held=held, ttl=ttl)
+            return Caching(held=held, ttl=ttl, warms=warms)
         # The older retention field is reported to be refused beside the options.
-        ours = mode is None and not body.get("prompt_cache_retention")
-        return Caching((ttl,), True, ours, held, ttl)
+        ours = mode is None and not warms and not body.get("prompt_cache_retention")
+        return Caching((ttl,), True, ours, held, ttl, warms)
 
     def take_over(self, body: Json) -> None:
         options = body.get("prompt_cache_options") or {}
@@ -43,6 +45,15 @@ class OpenAI(Wire):
 
     def tool_name(self, tool: Json) -> str:
         return str((tool.get("function") or tool.get("custom") or tool).get("name", ""))
+
+    def counts(self, payload: Json) -> Json | None:
+        reply = payload.get("response", payload)
+        counts: Json | None = reply.get("usage")
+        return counts and {
+            **counts,
+            "model": reply.get("model"),
+            "service_tier": reply.get("service_tier"),
+        }
 
     def usage(self, counts: Json, contract: Contract) -> Usage:
         details = counts.get("prompt_tokens_details") or counts.get("input_tokens_details") or {}
@@ -89,10 +100,6 @@ class OpenAIChat(OpenAI):
         if message.get("cache_control"):  # gateways take a marker on the message as a whole
             yield Part(0, role, "", False, unmarked(message)[1])
 
-    def counts(self, payload: Json) -> Json | None:
-        counts: Json | None = payload.get("usage")
-        return counts and {**counts, "model": payload.get("model")}
-
 
 class OpenAIResponses(OpenAI):
     api = "openai-responses"
@@ -102,7 +109,7 @@ class OpenAIResponses(OpenAI):
     output_keys = ("text",)
     settings: ClassVar[Mapping[str, bool]] = dict.fromkeys(
         (*_SHARED_SETTINGS, "reasoning", "text"), True
-    ) | dict.fromkeys(("previous_response_id", "conversation"), False)
+    ) | dict.fromkeys(_HELD, False)
 
     def system(self, body: Json) -> Json | None:
         text = body.get("instructions")
@@ -130,8 +137,3 @@ class OpenAIResponses(OpenAI):
 
     def content_key_of(self, message: Json) -> str:
         return "content" if "content" in message else "output"
-
-    def counts(self, payload: Json) -> Json | None:
-        response = payload.get("response", payload)
-        counts: Json | None = response.get("usage")
-        return counts and {**counts, "model": response.get("model")}
