@@ -79,7 +79,7 @@ def test_a_new_question_is_shown_and_is_no_warning(diff):
         pytest.param(
             request(f"For Ann.\n{RULES}"),
             request(f"For Bob.\n{RULES}"),
-            *("history-edited", "messages[0].content[0]", 4, 2002),
+            *("content-changed", "messages[0].content[0]", 4, 2002),
             id="a value ahead of fixed text in one message",
         ),
         pytest.param(

@@ -58,7 +58,10 @@ def _match(earlier: Prompt, prompt: Prompt, index: int) -> Match:
 
 def _is_new_question(found: Finding, earlier: Prompt, prompt: Prompt, index: int) -> bool:
     is_last = index == len(earlier.blocks) - 1 == len(prompt.blocks) - 1
-    if found.name != "history-edited" or not is_last or prompt.blocks[-1].role != "user":
+    is_other_words = found.name == "history-edited" or (
+        found.name == "content-changed" and not found.kind
+    )
+    if not is_other_words or not is_last or prompt.blocks[-1].role != "user":
         return False
     return TextChange(earlier.blocks[-1].text, prompt.blocks[-1].text).shared_end <= _CLOSING
 
