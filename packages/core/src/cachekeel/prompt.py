@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from cachekeel.contracts import Contract, Lifetime
 
-# The most that a tokenizer's count exceeds our estimate by.
-WIDEST_SCALE = 2.0
+# A tokenizer's count, as a multiple of our estimate.
+NARROWEST_SCALE, WIDEST_SCALE = 0.75, 2.0
 
 # "tools" is a definition and "tool" a result.
 Role = Literal["tools", "system", "user", "assistant", "tool"]

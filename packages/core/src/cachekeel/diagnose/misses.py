@@ -7,10 +7,9 @@ from typing import NamedTuple
 from cachekeel.findings import finding, plain_finding
 from cachekeel.history import Outlook
 from cachekeel.pricing import Rates, dollars
-from cachekeel.prompt import WIDEST_SCALE, Prompt
+from cachekeel.prompt import NARROWEST_SCALE, WIDEST_SCALE, Prompt
 from cachekeel.report import Finding, Usage
 
-_ESTIMATE_SLACK = 0.75
 _NOISE = 32  # tokens
 
 
@@ -36,7 +35,7 @@ def intact_miss(
         if index == outlook.live and outlook.live_tokens and usage:
             return read + slack < outlook.live_tokens
         estimate = prompt.tokens_to(index) * scale
-        return read + slack < estimate * (_ESTIMATE_SLACK if index == reachable else 1)
+        return read + slack < estimate * (NARROWEST_SCALE if index == reachable else 1)
 
     if not read and not (usage and usage.written) and _too_short(prompt, outlook, scale):
         message = f"the prefix is below this model's minimum of {contract.minimum:,} tokens."

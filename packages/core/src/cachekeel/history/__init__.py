@@ -3,6 +3,7 @@
 It holds digests, times and counts, never text. Callers hold `LOCK`.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from cachekeel.history.shapes import Shape, candidates
 from cachekeel.history.tally import Odds, Tally
 from cachekeel.lru import Lru
 from cachekeel.plain import utf8
-from cachekeel.prompt import WIDEST_SCALE, Marks, Prompt
+from cachekeel.prompt import NARROWEST_SCALE, WIDEST_SCALE, Marks, Prompt
 from cachekeel.report import Usage
 
 _PREFIXES = 40_000
@@ -20,7 +21,6 @@ _CHAINS = 2_000
 _OPENING = 48  # characters that name a chain whose head keeps changing
 _NEWCOMER = 4  # a chain's first offers of a shape also teach what to expect of the next new chain
 _PRIOR_WEIGHT = 2.0
-_ESTIMATE_SLACK = 0.75  # token estimates can be this far off
 _GAPS = "gaps"  # a chain's tally of how soon its messages come back
 _64_BITS = (1 << 64) - 1
 
@@ -112,47 +112,19 @@ class History:
 
     def remember(self, prompt: Prompt, outlook: Outlook, marks: Marks, read: int) -> None:
         """The provider has taken a request with these markers, and read up to block `read`."""
-        now, digests, contract = prompt.at, prompt.digests, prompt.contract
-        last = len(digests) - 1
-        touched = {
-            index: self._touch(digests[index], now) for index in (*marks, read) if index >= 0
+        last = len(prompt.digests) - 1
+        new = range(max(outlook.known + 1, prompt.tools - 1), last + 1)
+        indexes = {read, *marks, *new, *[candidate.block for candidate in outlook.candidates]} - {
+            -1
         }
-        for index in range(max(outlook.known + 1, prompt.tools - 1), last + 1):
-            touched[index] = self._touch(digests[index], now)
-
-        own, newcomers = self.tallies(outlook.chain), self.tallies(prompt.scope)
-        for index, (name, _, pace), _ in outlook.candidates:
-            tally = own.get(name) or own.setdefault(name, Tally())
-            if newcomer := tally.offers < _NEWCOMER:
-                (newcomers.get(name) or newcomers.setdefault(name, Tally())).offer(
-                    now, pace, outlook.lateness
-                )
-                outlook.tallied.append((prompt.scope, name))
-            tally.offer(now, pace, outlook.lateness)
-            outlook.tallied.append((outlook.chain, name))
-            prefix = touched.get(index) or touched.setdefault(
-                index, self._touch(digests[index], now)
-            )
-            prefix.fresh, prefix.offer = True, (outlook.chain, name, newcomer)
+        touched = {index: self._touch(prompt.digests[index], prompt.at) for index in indexes}
+        outlook.touched += [prompt.digests[index] for index in touched]
         if last > outlook.known:
             touched[last].turns = outlook.turns + 1 if outlook.replies else 1
         elif last in touched:
             touched[last].turns = touched[last].turns or 1
-
-        short = contract.lifetimes[0]
-        least = contract.minimum * _ESTIMATE_SLACK
-        for index, prefix in touched.items():
-            lifetime = short if contract.marker is None else marks.get(index)
-            if prefix.until < now and lifetime and prompt.ends[index] >= least:
-                prefix.lifetime = (lifetime if index > read else short).seconds
-            elif prefix.until < now:
-                continue
-            elif lifetime and index > read:  # billed again, at the marker's lifetime
-                prefix.lifetime = lifetime.seconds
-            elif not lifetime and index != read:
-                continue
-            prefix.until = now + prefix.lifetime
-        outlook.touched += [digests[index] for index in touched]
+        self._offer(prompt, outlook, touched)
+        _renew_entries(prompt, touched, marks, read)
 
     def settle(self, prompt: Prompt, outlook: Outlook, marks: Marks, usage: Usage) -> None:
         """Correct the record by the provider's counts."""
@@ -166,7 +138,7 @@ class History:
             prefix.tokens = tokens if tokens <= WIDEST_SCALE * prompt.ends[deepest] else 0
         # A read beyond all that we have seen means that other workers' writes of this shape pay.
         scale = usage.total / max(prompt.ends[-1], 1)
-        if usage.read * _ESTIMATE_SLACK > prompt.tokens_to(outlook.known) * scale:
+        if usage.read * NARROWEST_SCALE > prompt.tokens_to(outlook.known) * scale:
             past_head = usage.read > prompt.tokens_to(prompt.head - 1) * scale * 1.05
             for index, _, _ in outlook.candidates:
                 was_read = prompt.ends[index] * scale <= usage.read * 1.05
@@ -176,6 +148,16 @@ class History:
     def deepest_entry(self, prompt: Prompt, among: list[int]) -> int:
         prefixes = ((index, self.prefixes.get(prompt.digests[index])) for index in among)
         return max((i for i, found in prefixes if found and found.until >= prompt.at), default=-1)
+
+    def _offer(self, prompt: Prompt, outlook: Outlook, touched: dict[int, Prefix]) -> None:
+        own, newcomers = self.tallies(outlook.chain), self.tallies(prompt.scope)
+        for index, (name, _, pace), _ in outlook.candidates:
+            if newcomer := own[name].offers < _NEWCOMER:
+                newcomers[name].offer(prompt.at, pace, outlook.lateness)
+                outlook.tallied.append((prompt.scope, name))
+            own[name].offer(prompt.at, pace, outlook.lateness)
+            outlook.tallied.append((outlook.chain, name))
+            touched[index].fresh, touched[index].offer = True, (outlook.chain, name, newcomer)
 
     def _credit_returns(self, prompt: Prompt, outlook: Outlook) -> None:
         lifetimes, head = prompt.contract.lifetimes, prompt.head - 1
@@ -191,8 +173,7 @@ class History:
                 soon = gap <= lifetimes[0].seconds
                 self._credit(prefix, prompt, outlook, soon)
                 if index == outlook.known > head:
-                    tallies = self.tallies(outlook.chain)
-                    (tallies.get(_GAPS) or tallies.setdefault(_GAPS, Tally())).gap(prompt.at, soon)
+                    self.tallies(outlook.chain)[_GAPS].gap(prompt.at, soon)
                     outlook.tallied.append((outlook.chain, _GAPS))
             prefix.fresh, prefix.offer, prefix.seen = False, None, prompt.at
             outlook.touched.append(prompt.digests[index])
@@ -230,6 +211,21 @@ class History:
         return prefix
 
     def tallies(self, chain: int) -> Tallies:
-        tallies = self.chains.get(chain) or {}
+        tallies = self.chains.get(chain) or defaultdict(Tally)
         self.chains.put(chain, tallies)
         return tallies
+
+
+def _renew_entries(prompt: Prompt, touched: dict[int, Prefix], marks: Marks, read: int) -> None:
+    contract, short = prompt.contract, prompt.contract.lifetimes[0]
+    for index, prefix in touched.items():
+        marked = short if contract.marker is None else marks.get(index)
+        is_live = prefix.until >= prompt.at
+        if marked and prompt.ends[index] >= contract.minimum * NARROWEST_SCALE:
+            if index > read:
+                prefix.lifetime = marked.seconds
+            elif not is_live:  # inside what was read, where no long write is paid for
+                prefix.lifetime = short.seconds
+        elif not (is_live and index == read):
+            continue
+        prefix.until = prompt.at + prefix.lifetime
