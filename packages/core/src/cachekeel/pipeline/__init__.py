@@ -86,7 +86,8 @@ class Call:
         refused = self.draft
         self._refusal = (refused.prompt, message) if refused.prompt else None
         keeps_form = self.body is not refused.canonical and not is_signature_error(message)
-        self.draft = Draft(refused.written, self._endpoint, Edits(keeps_form))
+        allowed = Edits.CANONICAL if keeps_form else Edits.NONE
+        self.draft = Draft(refused.written, self._endpoint, allowed)
         self._decision = None
         self.release()
         if prompt := self._read():
