@@ -1,9 +1,7 @@
 """LangSmith's real client against a loopback ingest, and OpenInference's real instrumentor."""
 
 import json
-import threading
-from email import message_from_bytes
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import import_module
 
 import pytest
 
@@ -14,63 +12,30 @@ from tests.llamaindex import calls, llms
 from tests.llamaindex.calls import RULES, answered, logged_warnings, messages
 
 langsmith = pytest.importorskip("langsmith")
+ingest = import_module("tests.ingest")  # only once LangSmith is known to be there
 openinference = pytest.importorskip("openinference.instrumentation.llama_index")
 otel = pytest.importorskip("opentelemetry.sdk.trace")
 export = pytest.importorskip("opentelemetry.sdk.trace.export")
 in_memory = pytest.importorskip("opentelemetry.sdk.trace.export.in_memory_span_exporter")
 
 ENTRIES = [*calls.CHATS, "structured_predict", *calls.QUERIES, "FunctionAgent"]
-BATCHES = {
-    "size_limit": 100,
-    "size_limit_bytes": 20_000_000,
-    "scale_up_nthreads_limit": 1,
-    "scale_up_qsize_trigger": 1000,
-    "scale_down_nempty_trigger": 4,
-}
-
-
-class Ingest(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["content-length"]))
-        form = message_from_bytes(
-            f"Content-Type: {self.headers['content-type']}\n\n".encode() + body
-        )
-        for part in form.get_payload():
-            _, run_id, *field = part.get_param("name", header="content-disposition").split(".")
-            value = json.loads(part.get_payload(decode=True))
-            self.server.runs.setdefault(run_id, {}).update({field[0]: value} if field else value)
-        self.send_response(202)
-        self.send_header("content-length", "0")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture(scope="module")
-def ingest():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Ingest) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        server.client = langsmith.Client(
-            api_url=f"http://127.0.0.1:{server.server_port}",
-            api_key="test",
-            info={"batch_ingest_config": {**BATCHES, "use_multipart_endpoint": True}},
-        )
-        yield server
-        server.client.flush()
-        server.shutdown()
+def server():
+    with ingest.serving() as running:
+        yield running
 
 
 @pytest.fixture
-def traced(ingest):
+def traced(server):
     """Runs a coroutine function as a `@traceable`, and gives the run that LangSmith received."""
-    ingest.runs = {}
+    smith = ingest.Received(server)
 
     async def run(work):
-        with langsmith.tracing_context(enabled=True, client=ingest.client):
+        with langsmith.tracing_context(enabled=True, client=smith.client):
             await langsmith.traceable(work, name="work", tags=["mine"])()
-        ingest.client.flush()
-        [received] = ingest.runs.values()
+        [received] = smith.runs()
         return received
 
     return run

@@ -18,6 +18,23 @@ current_run: ContextVar[Run | None] = ContextVar("cachekeel_run", default=None)
 """Read once, as a request is about to be sent."""
 
 
+class Within:
+    """Makes a run the current one. Never held across a `yield`, where the caller would see it."""
+
+    __slots__ = ("_outer", "_run")
+
+    def __init__(self, run: Run | None) -> None:
+        self._run = run
+
+    def __enter__(self) -> None:
+        self._outer = current_run.get()
+        current_run.set(self._run)
+
+    def __exit__(self, *_: object) -> None:
+        # Not `reset`, which fails when a dropped coroutine is closed from another context.
+        current_run.set(self._outer)
+
+
 def trace_metadata(report: Report) -> dict[str, Any]:
     """Flat, so that traces can be filtered on it. What is unknown is left out."""
     fields = {

@@ -146,5 +146,15 @@ def default() -> Stabilizer:
         return _default
 
 
+def checked(stabilizer: object) -> Stabilizer | None:
+    """For adapters: their `stabilizer` argument, or an error that says what to pass."""
+    if stabilizer is None or isinstance(stabilizer, Stabilizer):
+        return stabilizer
+    raise TypeError(
+        f"`stabilizer` must be a cachekeel.Stabilizer or None, not {type(stabilizer).__name__}. "
+        "Options go to the stabilizer, as in Stabilizer(split=True)."
+    )
+
+
 def _restored(arguments: dict[str, Any]) -> Stabilizer:
     return Stabilizer(**arguments)

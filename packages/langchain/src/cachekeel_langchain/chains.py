@@ -13,7 +13,7 @@ from langchain_core.runnables.history import RunnableWithMessageHistory
 from pydantic import BaseModel
 
 from cachekeel import Stabilizer
-from cachekeel_langchain.arguments import checked
+from cachekeel.stabilizer import checked
 from cachekeel_langchain.configurable import stabilized_configurable
 from cachekeel_langchain.models import Stabilized, note_left_plain, note_missing_hook, stabilized
 from cachekeel_langchain.variables import PromptWatcher

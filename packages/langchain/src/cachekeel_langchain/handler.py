@@ -11,10 +11,11 @@ from langchain_core.runnables import ensure_config
 from cachekeel import CacheError, Stabilizer, Usage, default
 from cachekeel.findings import internal_error
 from cachekeel.pipeline import Call
-from cachekeel_langchain.arguments import checked
+from cachekeel.runs import Within
+from cachekeel.stabilizer import checked
 from cachekeel_langchain.models import StabilizedDump
 from cachekeel_langchain.reconstruction import request_of, usage_of
-from cachekeel_langchain.runs import Within, run_of
+from cachekeel_langchain.runs import run_of
 from cachekeel_langchain.variables import PromptWatcher
 
 

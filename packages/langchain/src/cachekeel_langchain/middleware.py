@@ -8,7 +8,7 @@ from langchain.agents.middleware import AgentMiddleware, ModelRequest
 from langchain_core.language_models import BaseChatModel
 
 from cachekeel import Stabilizer
-from cachekeel_langchain.arguments import checked
+from cachekeel.stabilizer import checked
 from cachekeel_langchain.chains import stabilize
 
 Reply = TypeVar("Reply")

@@ -17,9 +17,9 @@ from pydantic import Field
 
 from cachekeel import Stabilizer, default
 from cachekeel.findings import finding, internal_error
-from cachekeel.runs import Run
+from cachekeel.runs import Run, Within
 from cachekeel_langchain.clients import unwrap_clients, wrap_clients
-from cachekeel_langchain.runs import AsyncStreamWithin, Within, run_of, stream_within
+from cachekeel_langchain.runs import AsyncStreamWithin, run_of, stream_within
 
 _PRIVATE_HOOKS = ("_generate_with_cache", "_agenerate_with_cache", "_serialized")
 _FIELD = "cachekeel_stabilizer"

@@ -10,7 +10,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.base import BaseTracer
 
 from cachekeel import Report
-from cachekeel.runs import Run, current_run, trace_metadata, trace_tags
+from cachekeel.runs import Run, Within, trace_metadata, trace_tags
 from cachekeel_langchain.variables import PromptWatcher
 
 T = TypeVar("T")
@@ -31,23 +31,6 @@ def _annotate(run_id: UUID, handlers: Sequence[BaseCallbackHandler], report: Rep
             # Replaced and not updated: sibling runs share these objects.
             run.extra["metadata"] = {**run.extra.get("metadata", {}), **trace_metadata(report)}
             run.tags = list(dict.fromkeys([*(run.tags or ()), *trace_tags(report)]))
-
-
-class Within:
-    """Makes a run the current one. Never held across a `yield`, where the caller would see it."""
-
-    __slots__ = ("_outer", "_run")
-
-    def __init__(self, run: Run | None) -> None:
-        self._run = run
-
-    def __enter__(self) -> None:
-        self._outer = current_run.get()
-        current_run.set(self._run)
-
-    def __exit__(self, *_: object) -> None:
-        # Not `reset`, which fails when a dropped coroutine is closed from another context.
-        current_run.set(self._outer)
 
 
 def stream_within(run: Run | None, stream: Iterator[T]) -> Iterator[T]:

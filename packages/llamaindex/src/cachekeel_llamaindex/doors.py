@@ -7,9 +7,10 @@ from llama_index.core.base.llms.base import BaseLLM
 from llama_index.core.callbacks import CBEventType
 from llama_index.core.callbacks.base_handler import BaseCallbackHandler
 
-from cachekeel import Stabilizer
+from cachekeel import Stabilizer, default
+from cachekeel.stabilizer import checked
 from cachekeel_llamaindex.instrumentation import install
-from cachekeel_llamaindex.selection import Holder, assign, checked, inner_llms, registered
+from cachekeel_llamaindex.selection import Holder, assign, inner_llms, registered
 
 Llm = TypeVar("Llm", bound=BaseLLM)
 
@@ -21,7 +22,7 @@ def stabilize(llm: Llm, stabilizer: Stabilizer | None = None) -> Llm:
             f"Cannot stabilize a {type(llm).__name__}. Pass a LlamaIndex LLM and build the "
             "engine or agent on the result, or call `register()`."
         )
-    stabilizer = checked(stabilizer)
+    stabilizer = checked(stabilizer) or default()
     install()
     inner = {name: stabilize(each, stabilizer) for name, each in inner_llms(llm).items()}
     copy = llm.model_copy(update=inner)

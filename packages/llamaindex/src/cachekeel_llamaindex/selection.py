@@ -3,6 +3,7 @@
 from llama_index.core.base.llms.base import BaseLLM
 
 from cachekeel import Stabilizer, default
+from cachekeel.stabilizer import checked
 
 # Among the private attributes, which copies keep and `to_dict` leaves out.
 _OWN = "_cachekeel_stabilizer"
@@ -12,16 +13,10 @@ class Holder:
     """A callback handler or a registration."""
 
     def __init__(self, stabilizer: Stabilizer | None) -> None:
-        self.stabilizer = checked(stabilizer)
+        self.stabilizer = checked(stabilizer) or default()
 
 
 registered: list[Holder] = []
-
-
-def checked(stabilizer: Stabilizer | None) -> Stabilizer:
-    if stabilizer is not None and not isinstance(stabilizer, Stabilizer):
-        raise TypeError(f"Expected a Stabilizer or None, not {type(stabilizer).__name__}.")
-    return stabilizer or default()
 
 
 def assign(llm: BaseLLM, stabilizer: Stabilizer) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from inspect import isawaitable
 from typing import Any
 
-from cachekeel.runs import Run, current_run
+from cachekeel.runs import Run, Within
 
 _END = object()
 
@@ -40,19 +40,11 @@ async def carried_async(stream: AsyncIterator[Any], run: Run) -> AsyncGenerator[
 
 def called(step: Callable[[], Any], run: Run | None) -> Any:
     """The result of `step` under `run`, which also holds while that result is awaited."""
-    outer = current_run.get()
-    current_run.set(run)
-    try:
+    with Within(run):
         result = step()
-    finally:
-        current_run.set(outer)
     return _awaited(result, run) if isawaitable(result) else result
 
 
 async def _awaited(step: Awaitable[Any], run: Run | None) -> Any:
-    outer = current_run.get()
-    current_run.set(run)
-    try:
+    with Within(run):
         return await step
-    finally:
-        current_run.set(outer)
