@@ -90,6 +90,18 @@ def test_a_variable_is_named_from_a_nested_string_prompt_with_a_bare_input(emula
     assert named(keel) == CLOCK_FINDINGS[:1]
 
 
+def test_an_audited_call_that_fails_is_not_recorded(emulator, tmp_path):
+    keel = Stabilizer(record=tmp_path / "calls.jsonl")
+    chain, config = PROMPT | claude(emulator.url), {"callbacks": [CacheCallbackHandler(keel)]}
+    emulator.script(Failure(500, "Down"))
+    with pytest.raises(Exception, match="Down"):
+        chain.invoke({"question": "Hi"}, config)
+    chain.invoke({"question": "Hi"}, config)
+
+    assert len(keel.reports) == 2
+    assert len((tmp_path / "calls.jsonl").read_text().splitlines()) == 1
+
+
 async def test_concurrent_branches_each_name_their_own_value_and_keep_nothing(emulator, keel):
     prompt = ChatPromptTemplate([("system", "Now: {now}.\n{rules}"), ("human", "Hi")])
     handler, now = CacheCallbackHandler(keel), ticking()

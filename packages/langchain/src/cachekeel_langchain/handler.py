@@ -63,6 +63,7 @@ class CacheCallbackHandler(PromptWatcher):
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         if call := self._calls.pop(run_id, None):
+            call.failed()
             call.finish()
 
     def _usage(self, response: LLMResult) -> Usage | None:
