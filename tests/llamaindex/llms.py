@@ -134,6 +134,7 @@ OTHERS = {
     "DeepSeek": Door(lambda url: openai_like(url, "deepseek-chat"), "deepseek", None),
     "xAI": Door(lambda url: openai_like(url, "grok-4"), "xai", None),
     "vLLM": Door(lambda url: openai_like(url, "Qwen/Qwen3-8B"), "vllm", None),
+    "SGLang": Door(lambda url: openai_like(url, "Qwen/Qwen3-8B"), "sglang", None),
     "Bedrock-nova": Door(lambda url: bedrock(url, "us.amazon.nova-pro-v1:0"), None, "cachePoint"),
     "Bedrock-profile": Door(bedrock_profile, None, "cachePoint"),
 }
