@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import orjson
 
 from cachekeel.clients.exchange import conclude, concluded, exchange, followed, followed_async
-from cachekeel.contracts import family_of
+from cachekeel.contracts import contract_for
 from cachekeel.endpoint import endpoint_at
 from cachekeel.pipeline import Call
 from cachekeel.pipeline.workspace import Workspace
@@ -43,7 +43,8 @@ def wrap(original: Any, shared: Workspace, model: str | None) -> Any:
             return drive(_exchanged(call, send, "stream"))
         if operation in _INVOKE and (body := _messages_body(params.get("body"))):
             named = str(params.get("modelId"))
-            behind = model if model and not family_of(named) else named
+            is_hidden = not contract_for("bedrock", "anthropic", named).known_model
+            behind = model if model and is_hidden else named
             call = Call(shared, body, endpoint("anthropic", model=behind))
 
             def invoke(sent: Json) -> Any:

@@ -48,13 +48,8 @@ def intact_miss(
         if index > reachable and fell_short(index):
             return Suspicion(plain_finding(name, message), prompt.ends[index])
     head = prompt.head - 1
-    is_unmarkable = contract.takes_markers and prompt.markable_from(head) < 0
-    if (
-        is_unmarkable
-        and outlook.known == head >= 0
-        and not read
-        and prompt.ends[head] >= contract.minimum
-    ):
+    head_missed = not read and outlook.known == head >= 0 and prompt.ends[head] >= contract.minimum
+    if head_missed and contract.takes_markers and prompt.markable_from(head) < 0:
         return Suspicion(_unmarkable(), prompt.ends[head])
     if prompt.tokens_to(reachable) * scale > contract.minimum and fell_short(reachable):
         message = "the prefix was intact and live, and the provider did not read all of it."

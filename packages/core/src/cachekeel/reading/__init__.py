@@ -60,8 +60,7 @@ class Reader:
         for key in wire.output_keys:
             if reshape and isinstance(body.get(key), dict):
                 output = self._definitions.output(body[key], wire)
-                as_written = spell_or_empty(body[key])
-                spelling, length = spelling ^ hash(as_written), length + len(as_written)
+                spelling, length = spelling ^ hash(output.written), length + len(output.written)
                 body[key] = output.value
                 reshaped, oversized = reshaped or output.changed, oversized or not output.spelled
 

@@ -22,7 +22,11 @@ _BYTES_PER_JSON_BYTE = 10  # what JSON swells to as Python objects
 class Definition(NamedTuple):
     value: Any  # never handed out: a caller's later edit would reach every later request
     spelled: bytes  # empty where it is past the limits, and `value` is the caller's own
-    changed: bool
+    written: bytes  # the caller's spelling; empty where it is too deep to have one
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.spelled) and self.spelled != self.written
 
 
 class Toolset(NamedTuple):
@@ -38,7 +42,8 @@ class Definitions:
     def __init__(self, sort_properties: bool) -> None:
         self._sort_properties = sort_properties
         self._definitions: WeighedLru[int, Definition] = WeighedLru(
-            _MEMORY, lambda entry: 500 + _BYTES_PER_JSON_BYTE * len(entry.spelled)
+            _MEMORY,
+            lambda entry: 500 + _BYTES_PER_JSON_BYTE * len(entry.spelled) + len(entry.written),
         )
         self._toolsets: WeighedLru[int, Toolset] = WeighedLru(
             _MEMORY, lambda entry: entry.unit.weight + _BYTES_PER_JSON_BYTE * len(entry.spelled)
@@ -93,19 +98,19 @@ class Definitions:
         return ordered, oversized
 
     def _definition(self, value: Any, wire: Wire) -> Definition:
+        written = b""
         try:
             written = spell(value)
             key = xxh3_128_intdigest(written, id(wire))
             if known := self._definitions.get(key):
                 return known
             if len(written) > MAX_DEFINITION_BYTES:
-                return Definition(value, b"", False)
+                return Definition(value, b"", written)
             form = canonical_definition(plain(value), wire.schema_keys, self._sort_properties)
         except TooDeepError:
-            return Definition(value, b"", False)
+            return Definition(value, b"", written)
         form = wire.sort_within(form)
-        spelled = spell(form)
-        found = Definition(form, spelled, spelled != written)
+        found = Definition(form, spell(form), written)
         with LOCK:
             self._definitions.put(key, found)
         return found

@@ -47,7 +47,6 @@ class Wire(ABC):
     default_provider: ClassVar[str]
     system_key: ClassVar[str | None] = "system"
     messages_key: ClassVar[str] = "messages"
-    content_key: ClassVar[str] = "content"
     paths: ClassVar[tuple[str, str, str]] = ("tools[%d]", "system[%d]", "messages[%d].content[%d]")
     schema_keys: ClassVar[frozenset[str]]
     output_keys: ClassVar[tuple[str, ...]] = ()  # fields that hold an output schema
@@ -141,7 +140,7 @@ class Wire(ABC):
         return {**message, key: parts}, parts
 
     def content_key_of(self, message: Json) -> str:
-        return self.content_key
+        return "content"
 
     def cut(self, message: Json, cuts: Mapping[int, list[int]]) -> Json:
         message, parts = self.opened(message)

@@ -25,7 +25,6 @@ class Gemini(Wire):
     api = "gemini"
     default_provider = "gemini"
     messages_key = "contents"
-    content_key = "parts"
     paths = ("tools[%d]", "systemInstruction.parts[%d]", "contents[%d].parts[%d]")
     schema_keys = frozenset(
         {"parameters", "parametersJsonSchema", "parameters_json_schema", "response"}
