@@ -121,7 +121,7 @@ VERSION_1 = {
 SYSTEM = "cachekeel:2:f84d0bfcf70ba520:p:1796b72d77ca3fdd"
 QUESTION = "cachekeel:2:f84d0bfcf70ba520:p:54cd83cf986dae54"
 SCOPE = "cachekeel:2:f84d0bfcf70ba520:s:f84d0bfcf70ba520"
-JUST_SENT = "[1000000000.0,1.0,0.0,0.0,0.0,0.0,0.0,0.0]"
+JUST_SENT = "[1000000000.0,1000000000.0,[0,0,0,0,1],0.0,0.0,0.0,0.0]"
 NEW = 17891970075717248289  # the group of requests that begin like no earlier one
 VERSION_2 = {
     SYSTEM: (

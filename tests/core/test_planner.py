@@ -1,5 +1,6 @@
 """The bill on the emulator, against providers' own caching and fixed markers."""
 
+import json
 import random
 from functools import cache
 from types import SimpleNamespace
@@ -114,11 +115,72 @@ def test_no_service_costs_more_than_under_default_caching(seed, provider):
     assert ours <= 1.05 * services.bill(calls, provider)
 
 
-def test_a_burst_is_no_sign_that_nothing_comes_back(keel, clock):
+@pytest.mark.parametrize(
+    ("system", "tail", "seconds"),
+    [(20, 1500, 0.3), (1500, 3000, 0.3), (1500, 100, 0.04)],
+    ids=["nothing saved", "too little saved", "no time to come back"],
+)
+def test_a_burst_is_no_sign_that_nothing_comes_back(system, tail, seconds, keel, clock):
     for n in range(200):
-        clock.advance(0.3)
-        body = keel.prepare(sdks.chat_request(f"{n} {prose(100)}"), api="openai-chat").body
-    assert "prompt_cache_options" not in body
+        clock.advance(seconds)
+        body = sdks.chat_request(f"{n} {prose(tail)}", system=prose(system, "system"))
+        assert "prompt_cache_options" not in keel.prepare(body, api="openai-chat").body
+
+
+def documents(gaps, system=1500, document=1200, count=60, arrive=0.5):
+    """Each is followed up once for each gap. A session's name ends its system prompt."""
+    rules, calls = prose(system, "system"), []
+    for n in range(count):
+        at, messages = traffic.START + n * arrive, [traffic.user(prose(document, n))]
+        blocks = [{"type": "text", "text": text} for text in (rules, f"Session {n}.")]
+        for gap in (0, *gaps):
+            at += gap
+            calls.append(traffic.Call(at, [], blocks, messages))
+            messages = [*messages, {"role": "assistant", "content": "Read."}, traffic.user("And?")]
+    return traffic.in_order(calls)
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai"])
+def test_a_burst_leaves_unwritten_what_its_shared_prefix_pays_for(provider):
+    calls = documents([], count=100)
+    read_all_but_the_documents = (0.1 * 1500 + 1200) / 2700
+    assert services.bill(calls, provider, 1) <= 1.07 * read_all_but_the_documents
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai"])
+@pytest.mark.parametrize("document", [300, 1800, 2400])
+def test_a_burst_that_is_followed_up_after_all_costs_no_more_than_the_default(document, provider):
+    calls = documents([100], document=document)
+    assert services.bill(calls, provider, 1) <= services.bill(calls, provider)
+
+
+def test_a_batch_that_is_followed_up_once_and_late_is_not_written_for_an_hour():
+    calls = documents([600], system=20, document=3000)
+    assert services.bill(calls, "anthropic", 1) <= 1.05 * services.bill(calls, "anthropic")
+
+
+def test_slow_follow_ups_get_the_long_lifetime_once_a_third_turn_has_been_seen(keel, clock):
+    def is_long(n, turn):
+        body = request(prose(3000, n), *["Read.", "And?"] * turn, system="Be brief.")
+        return '"ttl": "1h"' in json.dumps(keel.prepare(body, api="anthropic").body)
+
+    assert not any(is_long(n, 0) for n in range(30))
+    clock.advance(600)
+    assert not [is_long(n, 1) for n in range(20)][-1]
+    clock.advance(100)
+    is_long(0, 2)
+    assert is_long(20, 1)
+
+
+def test_samples_that_go_to_different_workers_share_their_passages():
+    calls, rules = [], [{"type": "text", "text": prose(1500)}]
+    for n in range(6):
+        history = [traffic.user(f"Question {n}")]
+        for turn in range(8):
+            sent = [*history, traffic.user(prose(1500, f"passages {n} {turn}"))]
+            calls += [traffic.Call(traffic.START + 200 * n + 10 * turn, [], rules, sent)] * 3
+            history += [{"role": "assistant", "content": "Answer."}, traffic.user("And?")]
+    assert services.bill(calls, "anthropic", 8) <= 1.05 * services.bill(calls, "anthropic")
 
 
 def test_a_tail_that_takes_no_marker_keeps_implicit_caching(keel, clock):

@@ -10,22 +10,19 @@ from typing import NamedTuple
 from cachekeel.concurrency.locks import new_lock
 from cachekeel.concurrency.lru import Lru
 from cachekeel.planning.cache_entries import renew_entries, results_premium
-from cachekeel.planning.candidates import candidates, how_soon
+from cachekeel.planning.odds import candidates, how_soon
 from cachekeel.planning.records import CacheState, Prefix
-from cachekeel.planning.reuse_stats import Odds, ReuseStats, Visibility, patience
+from cachekeel.planning.reuse_stats import ReuseStats, StatsByKind, Visibility, step_of
 from cachekeel.reporting.report import Usage
 from cachekeel.request.prompt import WIDEST_SCALE, Marks, Prompt
 
 _PREFIXES = 40_000
 _GROUPS = 2_000
 _ENDING_BLOCKS = 3
-_SCOPE_WEIGHT, _GROUP_WEIGHT = 2.0, 3.0  # of the prior, against each one's own outcomes
 _LEARNING_RATE = 0.2
 _NOISE = 16  # tokens
 _64_BITS = (1 << 64) - 1
 _UNSHARED = Visibility()
-
-StatsByKind = dict[str, ReuseStats]
 
 
 class Changes(NamedTuple):
@@ -53,12 +50,13 @@ class History:
     def look_up(self, prompt: Prompt) -> CacheState:
         """Changes nothing."""
         found, now = [*map(self._prefixes.get, prompt.digests)], prompt.at
-        known, live_long, expired, short = -1, -1, -1, prompt.contract.lifetimes[0].seconds
+        known = ended = live_long = expired = -1
+        short = prompt.contract.lifetimes[0].seconds
         cached, forked, awaited, live_tokens = [], [], [], 0
         for index, prefix in enumerate(found):
             if prefix is None:
                 continue
-            known = index
+            known, ended = index, index if prefix.turns else ended
             if prefix.until and prefix.until >= now:
                 cached.append(index)
                 expired, live_tokens = -1, prefix.tokens
@@ -75,6 +73,7 @@ class History:
         state = CacheState(
             group=group,
             known=known,
+            ended=ended,
             turns=anchor.turns if anchor else 0,
             replies=prompt.turns_after(known),
             cached=tuple(cached),
@@ -94,15 +93,7 @@ class History:
         if not self._counts_reuse or prompt.contract.marker is None or prompt.caching.held:
             return state
         in_scope, in_group = self._stats.get(prompt.scope, {}), self._stats.get(group, {})
-
-        def odds_of(kind: str, odds: Odds) -> Odds:
-            if stats := in_scope.get(kind):
-                odds = stats.odds(odds, _SCOPE_WEIGHT, state.visible)
-            if stats := in_group.get(kind):
-                odds = stats.odds(odds, _GROUP_WEIGHT, state.visible)
-            return odds
-
-        return state._replace(candidates=candidates(prompt, found, state, odds_of, in_scope))
+        return state._replace(candidates=candidates(prompt, found, state, in_scope, in_group))
 
     def remember(self, prompt: Prompt, state: CacheState, marks: Marks, read: int) -> Changes:
         """The provider has taken a request with these markers, and read up to block `read`."""
@@ -163,14 +154,13 @@ class History:
 
     def _count_returns(self, prompt: Prompt, state: CacheState, changes: Changes) -> None:
         wanted, is_first_return = {each.block for each in state.candidates}, False
-        seconds = patience(prompt.contract)
         # A call that was in flight beside this one may have sent its new blocks since.
         for index in sorted({*wanted, *state.awaited, *range(state.known + 1, len(prompt.ends))}):
             prefix = self._prefixes.get(prompt.digests[index])
             if prefix is None or not (prefix.awaited or index in wanted):
                 continue
             soon, late = how_soon(prompt, state, index, prefix)
-            for stats in self._settled(prompt.scope, prefix, seconds, changes):
+            for stats in self._settled(prompt, prefix, changes):
                 stats.soon += soon
                 stats.late += late
             # A head comes back to every worker in time, so it tells nothing about their number.
@@ -180,26 +170,25 @@ class History:
             prefix.visits += 1
             prefix.awaited, prefix.given_up, prefix.seen = None, False, prompt.at
             changes.prefixes.add(prompt.digests[index])
+        # Where other processes are known, turns that this one has missed went to them.
         if is_first_return:
-            self._count_visibility(prompt, here=True)
+            self._count_visibility(prompt, here=state.replies <= 1 or state.visible == 1)
         # The conversation has gone on without these, so there is no need to wait for them.
-        for digest in state.previous_turn:
+        for digest in state.previous_turn if state.sees_all else ():
             if (dropped := self._prefixes.get(digest)) and dropped.visits == 1:
-                self._settled(prompt.scope, dropped, seconds, changes)
+                self._settled(prompt, dropped, changes)
                 changes.prefixes.add(digest)
 
-    def _settled(
-        self, scope: int, prefix: Prefix, seconds: float, changes: Changes
-    ) -> list[ReuseStats]:
+    def _settled(self, prompt: Prompt, prefix: Prefix, changes: Changes) -> list[ReuseStats]:
         """The stats that were waiting for a prefix, and now are not."""
         if prefix.awaited is None:
             return []
         group, kind = prefix.awaited
         waiting = []
-        for owner in (scope, group):
+        for owner in (prompt.scope, group):
             if stats := self._stats.get(owner, {}).get(kind):
                 if not prefix.given_up:
-                    stats.settle(prefix.seen, seconds)
+                    stats.settle(prefix.seen, step_of(prompt.contract))
                 waiting.append(stats)
                 changes.stats.add((owner, kind))
         prefix.given_up = True
@@ -208,13 +197,12 @@ class History:
     def _await_returns(
         self, prompt: Prompt, state: CacheState, touched: dict[int, Prefix], changes: Changes
     ) -> None:
-        now, seconds = prompt.at, patience(prompt.contract)
+        now, step = prompt.at, step_of(prompt.contract)
         for owner in (prompt.scope, state.group):
             kinds = self._stats_of(owner)
             for each in state.candidates:
-                (kinds.get(each.kind) or kinds.setdefault(each.kind, ReuseStats(now))).sent(
-                    now, seconds
-                )
+                stats = kinds.get(each.kind) or kinds.setdefault(each.kind, ReuseStats(now, now))
+                stats.sent(now, step)
                 changes.stats.add((owner, each.kind))
         for block, place, kind, _, _, forks in state.candidates:
             prefix = touched[block]

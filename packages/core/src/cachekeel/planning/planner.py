@@ -17,10 +17,10 @@ from cachekeel.providers.contract import Lifetime
 from cachekeel.request.prompt import Prompt
 
 _SUREST = 0.985  # no prefix is counted on to come back for ever
+_LONG_MARGIN = 0.04  # where the lifetimes are about level, the default's is kept
 _MOST_SHARERS = 20
-_MOST_LEAVERS = 3.0
-_FORK_WEIGHT = 0.3  # a past fork, against an expected one
-_UNFORESEEN = 0.02  # requests that leave at a block with no sign of it
+# Requests that leave at a block with no sign of it, and at the head, which the default marks.
+_UNFORESEEN, _AT_THE_HEAD = 0.1, 0.4
 _FORKS = attrgetter("forks")
 
 
@@ -48,9 +48,9 @@ def stretches(prompt: Prompt, state: CacheState, lifetimes: tuple[Lifetime, ...]
     for block, _, _, odds, later_odds, forks in reversed(state.candidates):
         (next_soon, next_late), (later_soon, later_late) = odds, later_odds
         # A prefix comes back whenever a longer one does.
-        returns = max(returns, next_soon + next_late)
+        returns = max(returns, next_soon + (1 - next_soon) * next_late)
         soon = returns if only_long else max(soon, next_soon)
-        if (again := later_soon + later_late) > _SUREST:
+        if (again := later_soon + (1 - later_soon) * later_late) > _SUREST:
             later_soon, again = later_soon * _SUREST / again, _SUREST
         later_soon = again if only_long else later_soon
         later_late, visits = again - later_soon, 1 / (1 - again)
@@ -64,7 +64,7 @@ def stretches(prompt: Prompt, state: CacheState, lifetimes: tuple[Lifetime, ...]
             uncached = min(uncached, long + again * in_long)
             in_short = (read + later_late * uncached) / (1 - later_soon)
             saved = returns * (uncached - in_long) - soon * (uncached - in_short)
-            long_gain = saved - (long - short)
+            long_gain = saved - (long - short) - _LONG_MARGIN
         out.append(Stretch(block, short_gain, long_gain, returns * visits, forks))
     out.reverse()
     return out
@@ -89,8 +89,8 @@ def extent(prompt: Prompt, state: CacheState, along: list[Stretch]) -> Extent:
                 best = Extent(end, long_end, gain + best_long_gain)
         elif end > state.live_long and long_rate < rewrite:
             # A long write bills again all that is cached for less. That is paid once, for all the
-            # requests that share the stretch.
-            sharers = 1 + min(max(map(_FORKS, along[position:])), _MOST_SHARERS)
+            # requests that will share the stretch, taken to be twice as many as have so far.
+            sharers = 1 + min(2 * max(map(_FORKS, along[position:])), _MOST_SHARERS)
             long_gain += tokens * (long_rate - rewrite) / sharers
     return best
 
@@ -100,11 +100,11 @@ def forks(prompt: Prompt, along: list[Stretch], marked: Collection[int], slots: 
     if not slots or not marked:
         return []
     taken, leavers, behind = sorted(marked), {}, 0.0
-    for end, _, _, own_visits, past in reversed(along):
+    for end, _, _, own_visits, _ in reversed(along):
         visits = max(own_visits, behind)  # whoever visits a longer prefix visits this one too
         if end < taken[-1] and end not in marked:
-            seen = _FORK_WEIGHT * min(past + (end == prompt.head - 1), 3)
-            leavers[end] = min(visits - behind, _MOST_LEAVERS) + seen + _UNFORESEEN
+            unforeseen = _AT_THE_HEAD if end == prompt.head - 1 else _UNFORESEEN
+            leavers[end] = visits - behind + unforeseen
         behind = visits
     if len(leavers) <= slots:
         return [*reversed(leavers)]

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from cachekeel.planning.reuse_stats import Odds
 
+_NEARLY_ALL = 0.9
+
 
 @dataclass(slots=True)
 class Prefix:
@@ -40,6 +42,7 @@ class CacheState(NamedTuple):
 
     group: int = 0  # requests that begin alike, whose reuse is counted together
     known: int = -1  # the deepest block that was sent before
+    ended: int = -1  # the deepest at which a request has ended
     turns: int = 0  # the requests that led up to `known`, if one ended there
     replies: int = 0  # the model's turns behind `known`
     cached: tuple[int, ...] = ()  # every block that ends a live cache entry
@@ -55,3 +58,8 @@ class CacheState(NamedTuple):
     previous_turn: tuple[int, ...] = ()  # the prefixes that were new in that request
     results_premium: float = 0.0  # in tokens: what a marker adds to the bill of server tools
     visible: float = 1.0  # the share of returns that come to this process
+
+    @property
+    def sees_all(self) -> bool:
+        """Otherwise another process may be sent this very request, as one of several samples."""
+        return self.visible >= _NEARLY_ALL

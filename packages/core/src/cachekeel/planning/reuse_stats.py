@@ -1,21 +1,23 @@
 """How often one kind of prefix is sent again, and how soon."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import exp
 from typing import NamedTuple
 
 from cachekeel.providers.contract import Contract
 
+STEPS = 5
+_DOUBT = 0.25  # the share of a loss that a prefix counts for before its wait is over
+_UNDOUBTED_STEPS = 2
+_TOOL_SECONDS = 10.0  # until then, not even a tool has had time to answer
+_LATE_SECONDS = 450.0  # the usual further wait for one that is late
 # Old outcomes fade, so that the odds follow traffic that changes. That takes both of these.
 _MEMORY_SECONDS = 1800.0
 _MEMORY_OUTCOMES = 40.0
 _FADE = 0.97
-_LATE_STAGE = 12  # times as long as the others
-_TICK = 1.0  # seconds; busy traffic would otherwise spend its time on ageing
 
-
-# That a prefix comes back within the short lifetime, and that it comes later but within the long
-# one. A call makes some twenty of these, so they are plain pairs.
+# That a prefix comes back within the short lifetime, and if it does not, within the long one.
+# A call makes some twenty of these, so they are plain pairs.
 Odds = tuple[float, float]
 
 
@@ -37,68 +39,68 @@ class Visibility(NamedTuple):
         return Visibility(self.here * _FADE + here, self.elsewhere * _FADE + (not here))
 
 
-def patience(contract: Contract) -> float:
-    """A minute for a five-minute cache. Few people take longer than ten to answer."""
-    return min(contract.lifetimes[0].seconds / 5, 180.0)
+def step_of(contract: Contract) -> float:
+    """The wait is the short lifetime, or 7.5 minutes if that is longer. Most answer by then."""
+    return min(contract.lifetimes[0].seconds / STEPS, 90.0)
 
 
 @dataclass(slots=True)
 class ReuseStats:
-    """A prefix that was just sent has had no time to come back, so it is not yet a loss.
-
-    It drains through three stages of waiting, `patience` seconds each on average, and only what
-    has left the last counts as settled. So a burst of calls proves nothing, however large it is.
-    """
+    """A prefix that was just sent has had no time to come back, so it is not yet a loss."""
 
     at: float = 0.0
-    new: float = 0.0
-    waiting: float = 0.0
-    overdue: float = 0.0
+    since: float = 0.0
+    waiting: list[int] = field(default_factory=lambda: [0] * STEPS)  # by the step of their sending
     settled: float = 0.0  # returns and losses together
     soon: float = 0.0
     late: float = 0.0
     could_be_late: float = 0.0  # of the losses, those so recent that they may yet come back late
 
-    def sent(self, now: float, patience: float) -> None:
-        if now > self.at + _TICK:
-            self._advance(now, patience)
-        self.new += 1
+    def sent(self, now: float, step: float) -> None:
+        if now > self.at:
+            if steps := int(now // step - self.at // step):
+                self._advance(steps, step)
+            self.at = now
+        self.waiting[-1] += 1
 
-    def settle(self, sent_at: float, patience: float) -> None:
+    def settle(self, sent_at: float, step: float) -> None:
         """Stop waiting for a prefix: it has come back, or is known never to."""
-        age = (self.at - sent_at) / patience if self.at > sent_at else 0.0
-        share = exp(-age)
-        self.new -= share
-        self.waiting -= share * age
-        self.overdue -= share * age * age / 2
-        self.settled += share * (1 + age + age * age / 2)
+        age = max(int(self.at // step - sent_at // step), 0)
+        if age < STEPS and self.waiting[~age]:
+            self.waiting[~age] -= 1
+            self.settled += 1
 
-    def odds(self, prior: Odds, weight: float, visible: float) -> Odds:
-        """The observed rates, drawn towards `prior` as if that had been seen `weight` times.
+    def odds(self, prior: Odds, weights: tuple[float, float], visible: float, hasty: bool) -> Odds:
+        """The observed rates, each drawn towards its prior as if that had been seen so often.
 
-        `visible` is the share of returns that come to this process and not to another.
+        `visible` is the share of returns that come to this process and not to another. The newest
+        prefixes always count against the long lifetime, which is a bet, but against writing at all
+        only if `hasty`.
         """
-        returns = self.soon + self.late
-        chances, late_chances = self.settled * visible, self.settled - self.could_be_late
+        soon, late, waiting = self.soon, self.late, sum(self.waiting)
+        hasty = hasty and self.at >= self.since + _TOOL_SECONDS
+        doubted = waiting if hasty else sum(self.waiting[:-_UNDOUBTED_STEPS])
+        chances = (self.settled + _DOUBT * doubted) * visible
+        late_chances = (self.settled + _DOUBT * waiting - soon - self.could_be_late) * visible
         return (
-            (self.soon + weight * prior[0]) / (max(chances, returns) + weight),
-            (self.late + weight * prior[1]) / (max(late_chances, returns) + weight),
+            (soon + weights[0] * prior[0]) / (max(chances, soon + late) + weights[0]),
+            (late + weights[1] * prior[1]) / (max(late_chances, late) + weights[1]),
         )
 
-    def _advance(self, now: float, patience: float) -> None:
-        elapsed, self.at = now - self.at, now
-        age, before = elapsed / patience, self.new + self.waiting + self.overdue
-        share = exp(-age)
-        self.overdue = (self.overdue + (self.waiting + self.new * age / 2) * age) * share
-        self.waiting = (self.waiting + self.new * age) * share
-        self.new *= share
-        lost, late_share = before - self.new - self.waiting - self.overdue, exp(-age / _LATE_STAGE)
-        self.settled += lost
-        arrived = lost * (1 - late_share) * _LATE_STAGE / age  # spread over the time that passed
-        self.could_be_late = self.could_be_late * late_share + arrived
+    def _advance(self, steps: int, step: float) -> None:
+        due = self.waiting[:steps]
+        self.waiting = self.waiting[steps:] + [0] * len(due)
+        self.settled += sum(due)
+        patience = exp(-step / _LATE_SECONDS)
+        for count in due:
+            self.could_be_late = self.could_be_late * patience + count
+        self.could_be_late *= patience ** (steps - len(due))
         if self.settled > _MEMORY_OUTCOMES:
-            kept = max(_MEMORY_OUTCOMES / self.settled, exp(-elapsed / _MEMORY_SECONDS))
+            kept = max(_MEMORY_OUTCOMES / self.settled, exp(-steps * step / _MEMORY_SECONDS))
             self.settled *= kept
             self.soon *= kept
             self.late *= kept
             self.could_be_late *= kept
+
+
+StatsByKind = dict[str, ReuseStats]

@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from msgspec import DecodeError
 
-from cachekeel.planning.history import Changes, History, StatsByKind, groups_of
+from cachekeel.planning.history import Changes, History, groups_of
 from cachekeel.planning.records import Prefix
-from cachekeel.planning.reuse_stats import ReuseStats
+from cachekeel.planning.reuse_stats import ReuseStats, StatsByKind
 from cachekeel.planning.store import format_1, format_2
 from cachekeel.planning.store.connection import Connection
 from cachekeel.planning.store.problems import FOREIGN_VALUE, Problems

@@ -11,9 +11,9 @@ from dataclasses import replace
 
 from msgspec import json
 
-from cachekeel.planning.history import StatsByKind, groups_of
+from cachekeel.planning.history import groups_of
 from cachekeel.planning.records import Prefix
-from cachekeel.planning.reuse_stats import ReuseStats
+from cachekeel.planning.reuse_stats import ReuseStats, StatsByKind
 from cachekeel.planning.store.format_2 import Amount, Count
 from cachekeel.request.prompt import Prompt
 

@@ -14,7 +14,7 @@ from typing import Annotated
 from msgspec import Meta, json
 
 from cachekeel.planning.records import Prefix
-from cachekeel.planning.reuse_stats import ReuseStats
+from cachekeel.planning.reuse_stats import STEPS, ReuseStats
 
 EXPIRY = 24 * 3600
 
@@ -37,9 +37,8 @@ PREFIX_FIELDS = {
 }
 STATS_FIELDS = {
     "at": float,
-    "new": float,
-    "waiting": float,
-    "overdue": float,
+    "since": float,
+    "waiting": Annotated[list[Count], Meta(min_length=STEPS, max_length=STEPS)],
     "settled": float,
     "soon": Amount,
     "late": Amount,
@@ -69,8 +68,9 @@ def decode_prefix(value: bytes) -> Prefix:
 
 
 def encode_stats(stats: ReuseStats) -> bytes:
-    at, *counts = _stats_values(stats)  # the time decides whose record is newer, so it stays exact
-    return json.encode([at, *[round(count, 4) for count in counts]])
+    # The time decides whose record is newer, so it stays exact.
+    at, since, waiting, *counts = _stats_values(stats)
+    return json.encode([at, since, waiting, *[round(count, 4) for count in counts]])
 
 
 def decode_stats(value: bytes) -> ReuseStats:
