@@ -17,7 +17,7 @@ from cachekeel.diagnosis.volatile.suspect import Span
 
 # Work is counted in digits. A slash may begin a path, and costs about as much.
 _WHOLE_TEXT_WORK = 600
-_SAMPLE_WORK = 200
+_SAMPLE_WORK = 160
 _CHARACTERS_PER_DIGIT = 300  # of prose, that take as long to scan as one digit
 _LINE_WORK = 4
 _REACH = 80  # characters of a long line that are read on each side of a cue or a digit
@@ -63,6 +63,9 @@ def _rarest_cues(text: str, folded: bytes, now: float) -> Iterator[int]:
 
 def _hits(text: AnyStr, cue: AnyStr) -> list[int]:
     found: list[int] = []
+    # Data has a small alphabet, and one character is looked for many times faster than a word.
+    if not all(map(text.__contains__, cue)):
+        return found
     index = -1
     while len(found) < _MOST_HITS and (index := text.find(cue, index + 1)) >= 0:
         found.append(index)
