@@ -8,7 +8,6 @@ from cachekeel.providers.contract import Contract
 
 STEPS = 5
 _DOUBT = 0.25  # the share of a loss that a prefix counts for before its wait is over
-_UNDOUBTED_STEPS = 2
 _TOOL_SECONDS = 10.0  # until then, not even a tool has had time to answer
 _LATE_SECONDS = 450.0  # the usual further wait for one that is late
 # Old outcomes fade, so that the odds follow traffic that changes. That takes both of these.
@@ -73,17 +72,17 @@ class ReuseStats:
     def odds(self, prior: Odds, weights: tuple[float, float], visible: float, hasty: bool) -> Odds:
         """The observed rates, each drawn towards its prior as if that had been seen so often.
 
-        `visible` is the share of returns that come to this process and not to another. The newest
-        prefixes always count against the long lifetime, which is a bet, but against writing at all
-        only if `hasty`.
+        `visible` is the share of returns that come to this process and not to another. Prefixes of
+        the last two steps always count against the long lifetime, which is a bet, but against
+        writing at all only if `hasty`.
         """
-        soon, late, waiting = self.soon, self.late, sum(self.waiting)
-        hasty = hasty and self.at >= self.since + _TOOL_SECONDS
-        doubted = waiting if hasty else sum(self.waiting[:-_UNDOUBTED_STEPS])
-        chances = (self.settled + _DOUBT * doubted) * visible
-        late_chances = (self.settled + _DOUBT * waiting - soon - self.could_be_late) * visible
+        soon, late, waiting = self.soon, self.late, self.waiting
+        chances = self.settled + _DOUBT * sum(waiting)
+        late_chances = (chances - soon - self.could_be_late) * visible
+        if not hasty or self.at < self.since + _TOOL_SECONDS:
+            chances -= _DOUBT * (waiting[-1] + waiting[-2])
         return (
-            (soon + weights[0] * prior[0]) / (max(chances, soon + late) + weights[0]),
+            (soon + weights[0] * prior[0]) / (max(chances * visible, soon + late) + weights[0]),
             (late + weights[1] * prior[1]) / (max(late_chances, late) + weights[1]),
         )
 
