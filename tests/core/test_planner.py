@@ -172,6 +172,16 @@ def test_slow_follow_ups_get_the_long_lifetime_once_a_third_turn_has_been_seen(k
     assert is_long(20, 1)
 
 
+def test_people_who_were_slow_to_follow_up_are_waited_for(keel, clock):
+    """Openings are too short to cache, so only the second turns could be given up on."""
+    for n in range(40):
+        keel.prepare(sdks.chat_request(f"Q{n}", system="Be brief."), api="openai-chat")
+    for n in range(40):
+        clock.advance(15)
+        body = sdks.chat_request(f"Q{n}", prose(1500, n), "And?", system="Be brief.")
+        assert "prompt_cache_options" not in keel.prepare(body, api="openai-chat").body
+
+
 def test_samples_that_go_to_different_workers_share_their_passages():
     calls, rules = [], [{"type": "text", "text": prose(1500)}]
     for n in range(6):

@@ -1,4 +1,4 @@
 """Where breakpoints pay, judged by what was sent before.
 
-history → candidates (with odds from reuse_stats) → planner → placement
+history → places → odds (from reuse_stats) → planner → placement
 """

@@ -188,7 +188,7 @@ class History:
         for owner in (prompt.scope, group):
             if stats := self._stats.get(owner, {}).get(kind):
                 if not prefix.given_up:
-                    stats.settle(prefix.seen, step_of(prompt.contract))
+                    stats.settle(prefix.seen, step_of(prompt.contract, kind))
                 waiting.append(stats)
                 changes.stats.add((owner, kind))
         prefix.given_up = True
@@ -197,12 +197,12 @@ class History:
     def _await_returns(
         self, prompt: Prompt, state: CacheState, touched: dict[int, Prefix], changes: Changes
     ) -> None:
-        now, step = prompt.at, step_of(prompt.contract)
+        now, contract = prompt.at, prompt.contract
         for owner in (prompt.scope, state.group):
             kinds = self._stats_of(owner)
             for each in state.candidates:
                 stats = kinds.get(each.kind) or kinds.setdefault(each.kind, ReuseStats(now, now))
-                stats.sent(now, step)
+                stats.sent(now, step_of(contract, each.kind))
                 changes.stats.add((owner, each.kind))
         for block, place, kind, _, _, forks in state.candidates:
             prefix = touched[block]

@@ -117,4 +117,5 @@ def _arrival(
         return "after a dropped end", state.sees_all
     if state.previous_turn or state.turns:
         return f"after {prompt.blocks[-1].role}", False
-    return "opening", False
+    # Replies that are new here are examples, or a conversation that another process has served.
+    return "after unseen turns" if state.replies else "opening", False

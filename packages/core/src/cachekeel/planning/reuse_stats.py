@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cachekeel.providers.contract import Contract
 
 STEPS = 5
+_FIRST_STEP = 90.0  # seconds; most people have answered within five of these
 _DOUBT = 0.25  # the share of a loss that a prefix counts for before its wait is over
 _TOOL_SECONDS = 10.0  # until then, not even a tool has had time to answer
 _LATE_SECONDS = 450.0  # the usual further wait for one that is late
@@ -38,9 +39,10 @@ class Visibility(NamedTuple):
         return Visibility(self.here * _FADE + here, self.elsewhere * _FADE + (not here))
 
 
-def step_of(contract: Contract) -> float:
-    """The wait is the short lifetime, or 7.5 minutes if that is longer. Most answer by then."""
-    return min(contract.lifetimes[0].seconds / STEPS, 90.0)
+def step_of(contract: Contract, kind: str) -> float:
+    """The wait is the short lifetime. It is cut short where nothing shows that anyone answers."""
+    step = contract.lifetimes[0].seconds / STEPS
+    return step if step <= _FIRST_STEP or "after" in kind or "again" in kind else _FIRST_STEP
 
 
 @dataclass(slots=True)
