@@ -12,6 +12,7 @@ from cachekeel.planning import planner
 from cachekeel.testing import Emulator
 from tests import sdks
 from tests.benchmarks import services, traffic
+from tests.benchmarks.worst_cases import documents, samples
 from tests.samples import prose, tool
 from tests.sdks import messages_request as request
 
@@ -127,19 +128,6 @@ def test_a_burst_is_no_sign_that_nothing_comes_back(system, tail, seconds, keel,
         assert "prompt_cache_options" not in keel.prepare(body, api="openai-chat").body
 
 
-def documents(gaps, system=1500, document=1200, count=60, arrive=0.5):
-    """Each is followed up once for each gap. A session's name ends its system prompt."""
-    rules, calls = prose(system, "system"), []
-    for n in range(count):
-        at, messages = traffic.START + n * arrive, [traffic.user(prose(document, n))]
-        blocks = [{"type": "text", "text": text} for text in (rules, f"Session {n}.")]
-        for gap in (0, *gaps):
-            at += gap
-            calls.append(traffic.Call(at, [], blocks, messages))
-            messages = [*messages, {"role": "assistant", "content": "Read."}, traffic.user("And?")]
-    return traffic.in_order(calls)
-
-
 @pytest.mark.parametrize("provider", ["anthropic", "openai"])
 def test_a_burst_leaves_unwritten_what_its_shared_prefix_pays_for(provider):
     calls = documents([], count=100)
@@ -183,13 +171,7 @@ def test_people_who_were_slow_to_follow_up_are_waited_for(keel, clock):
 
 
 def test_samples_that_go_to_different_workers_share_their_passages():
-    calls, rules = [], [{"type": "text", "text": prose(1500)}]
-    for n in range(6):
-        history = [traffic.user(f"Question {n}")]
-        for turn in range(8):
-            sent = [*history, traffic.user(prose(1500, f"passages {n} {turn}"))]
-            calls += [traffic.Call(traffic.START + 200 * n + 10 * turn, [], rules, sent)] * 3
-            history += [{"role": "assistant", "content": "Answer."}, traffic.user("And?")]
+    calls = samples(conversations=6, turns=8)
     assert services.bill(calls, "anthropic", 8) <= 1.05 * services.bill(calls, "anthropic")
 
 
