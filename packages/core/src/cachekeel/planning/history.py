@@ -139,7 +139,7 @@ class History:
             stats: dict[int, StatsByKind] = {}
             for owner, kind in changes.stats:
                 if found := self._stats.get(owner, {}).get(kind):
-                    stats.setdefault(owner, {})[kind] = replace(found)
+                    stats.setdefault(owner, {})[kind] = replace(found, waiting=[*found.waiting])
         return prefixes, stats
 
     def merge(self, prefixes: dict[int, Prefix], stats: dict[int, StatsByKind]) -> None:

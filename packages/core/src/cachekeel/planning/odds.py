@@ -13,7 +13,8 @@ _PRIOR = (0.5, 0.35)
 _UNLIKELY = (0.1, 0.0)
 # Of a prior, against outcomes. A wrong long write is dear, so its odds move slowly.
 _SCOPE_WEIGHTS, _GROUP_WEIGHTS, _OWN_WEIGHT = (2.0, 15.0), (6.0, 15.0), 3
-_TURNS_PER_END = 9
+_TURNS_PER_END = 9  # follow-ups for each conversation that ends, once some reach a third turn
+_LATE_SHARE = 0.2  # of one more follow-up, which steadies a pace taken from few
 _WIDELY_SHARED = 3  # forks
 _REUSED_HEADS = ("system-last again", "tools again")
 
@@ -99,7 +100,8 @@ def _paced(in_scope: StatsByKind, place: str, again: str) -> Odds:
     if not (first and later and later.soon + later.late):
         return _PRIOR
     late, soon = first.late + later.late, first.soon + later.soon
-    return _PRIOR[0], (late + 0.2) / (late + 0.2 + (soon + late + 1) / _TURNS_PER_END)
+    ends = (soon + late + 1) / _TURNS_PER_END
+    return _PRIOR[0], (late + _LATE_SHARE) / (late + _LATE_SHARE + ends)
 
 
 def _arrival(

@@ -61,5 +61,5 @@ class CacheState(NamedTuple):
 
     @property
     def sees_all(self) -> bool:
-        """Otherwise another process may be sent this very request, as one of several samples."""
+        """Whether no other process shares the traffic. One that does may get this request too."""
         return self.visible >= _NEARLY_ALL

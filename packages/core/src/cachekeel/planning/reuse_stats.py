@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cachekeel.providers.contract import Contract
 
-STEPS = 5
+STEPS = 5  # of the wait for a return
 _FIRST_STEP = 90.0  # seconds; most people have answered within five of these
 _DOUBT = 0.25  # the share of a loss that a prefix counts for before its wait is over
 _TOOL_SECONDS = 10.0  # until then, not even a tool has had time to answer
@@ -50,7 +50,7 @@ class ReuseStats:
     """A prefix that was just sent has had no time to come back, so it is not yet a loss."""
 
     at: float = 0.0
-    since: float = 0.0
+    since: float = 0.0  # when the first prefix of this kind was sent
     waiting: list[int] = field(default_factory=lambda: [0] * STEPS)  # by the step of their sending
     settled: float = 0.0  # returns and losses together
     soon: float = 0.0
