@@ -4,6 +4,7 @@ uv run python -m tests.benchmarks.worst_cases
 """
 
 import logging
+from functools import partial
 
 from tests.benchmarks import services
 from tests.benchmarks.traffic import START, Call, in_order, user
@@ -37,24 +38,20 @@ def samples(conversations, turns):
     return calls
 
 
-def on_a_timer(*gaps, arrive=5):
-    return documents(gaps, document=3500, arrive=arrive, sessions=False)
+def cases():
+    """Each one's name, its calls, and how many workers share them."""
+    timed = partial(documents, document=3500, arrive=5, sessions=False)
+    yield "Documents every 5 s, each followed up twice after 280 s", timed([280, 280]), 1
+    yield "Documents every 5 s, each followed up once after 10 minutes", timed([600]), 1
+    burst = timed([600, 600], arrive=0.3)
+    yield "A burst of documents, each followed up twice after 10 minutes", burst, 1
+    yield "Three samples of each RAG question, over four workers without Redis", samples(12, 3), 4
 
-
-CASES = {
-    "Documents every 5 s, each followed up twice after 280 s": (on_a_timer(280, 280), 1),
-    "Documents every 5 s, each followed up once after 10 minutes": (on_a_timer(600), 1),
-    "A burst of documents, each followed up twice after 10 minutes": (
-        on_a_timer(600, 600, arrive=0.3),
-        1,
-    ),
-    "Three samples of each RAG question, over four workers without Redis": (samples(12, 3), 4),
-}
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     print("| Traffic | Claude | GPT-5.6 |")
-    for name, (calls, workers) in CASES.items():
+    for name, calls, workers in cases():
         shares = (
             services.bill(calls, provider, workers) / services.bill(calls, provider)
             for provider in ("anthropic", "openai")
